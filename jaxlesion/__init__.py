@@ -1,0 +1,1 @@
+"""Dermoscopy image classification in JAX. For research, not diagnosis."""

@@ -1,0 +1,1 @@
+"""Timed cases and their peers."""

@@ -1,0 +1,14 @@
+"""The one exception that means "mend your input"."""
+
+from collections.abc import Iterable
+
+
+class InputError(Exception):
+    """Bad data, config or weights. The message names the cause and the mend; the program exits with 2."""
+
+
+def some(names: Iterable[object], limit: int = 5) -> str:
+    """The first few of `names`, for a message: `a, b and 7 more`."""
+    names = [str(name) for name in names]
+    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + rest

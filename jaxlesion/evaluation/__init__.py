@@ -1,0 +1,1 @@
+"""Decisions, measures and their intervals."""

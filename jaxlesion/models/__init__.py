@@ -1,0 +1,1 @@
+"""One file for each architecture, and the import of published weights."""

@@ -1,0 +1,1 @@
+"""Convolution and pooling, each in its fastest form for the platform."""

@@ -1,0 +1,1 @@
+"""The stages, the workdir, the saved model, and the config's defaults and checks."""

@@ -1,0 +1,26 @@
+"""Progress on standard error, which leaves standard output to results."""
+
+import sys
+
+from tqdm import tqdm
+
+
+def bar(description: str, total: int | None, *, unit: str, initial: int = 0) -> tqdm:
+    """A bar with the time left. In a log file it is redrawn only twice a minute."""
+    interval = 0.2 if sys.stderr.isatty() else 30.0
+    return tqdm(
+        desc=description,
+        total=total,
+        initial=initial,
+        unit=unit,
+        unit_scale=unit == "B",
+        mininterval=interval,
+        maxinterval=2 * interval,
+        dynamic_ncols=True,
+        smoothing=0.1,
+    )
+
+
+def say(message: str) -> None:
+    """Prints a line without breaking a bar."""
+    tqdm.write(message, file=sys.stderr)

@@ -1,0 +1,1 @@
+"""Fine-tuning one network: sampling, augmentation, the step and the loop."""
