@@ -1,0 +1,99 @@
+"""Files on disk or inside a zip, read where they lie."""
+
+import dataclasses
+import functools
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+from jaxlesion.errors import InputError
+
+# zipfile raises RuntimeError for an encrypted member and for a compression that it lacks.
+_READ_ERRORS = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """The file at `path`, or the file `member` of the zip at `path`."""
+
+    path: Path
+    member: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.path}/{self.member}" if self.member else str(self.path)
+
+    @property
+    def name(self) -> str:
+        return self.member.rpartition("/")[2] or self.path.name
+
+    @property
+    def suffix(self) -> str:
+        return os.path.splitext(self.name)[1].lower()
+
+    def read(self) -> bytes:
+        try:
+            return _open_zip(self.path).read(self.member) if self.member else self.path.read_bytes()
+        except _READ_ERRORS as error:
+            raise _unreadable(self, error) from error
+
+
+def walk(path: Path) -> Iterator[Source]:
+    """Every file at or under `path`, in a fixed order, looking into zips and following links."""
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Check the path.")
+    if not path.is_dir():
+        yield from _contents(path)
+        return
+
+    def fail(error: OSError) -> None:
+        raise _unreadable(error.filename, error)
+
+    visited = set()
+    for folder, folders, names in os.walk(path, onerror=fail, followlinks=True):
+        real = os.path.realpath(folder)
+        if real in visited:  # A link may lead back up.
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not _is_litter(name))
+        parent = Path(folder)
+        for name in sorted(names):
+            if not _is_litter(name):
+                yield from _contents(parent / name)
+
+
+def _contents(path: Path) -> list[Source]:
+    if not path.name.lower().endswith(".zip"):
+        return [Source(path)]
+    try:
+        members = sorted(_open_zip(path).namelist())
+    except _READ_ERRORS as error:
+        raise _unreadable(path, error) from error
+    return [
+        Source(path, member)
+        for member in members
+        if not member.endswith("/") and not any(map(_is_litter, PurePosixPath(member).parts))
+    ]
+
+
+def _is_litter(name: str) -> bool:
+    """What macOS, Office and unfinished writes leave beside real files."""
+    return name.startswith((".", "~$")) or name == "__MACOSX"
+
+
+def _open_zip(path: Path) -> zipfile.ZipFile:
+    status = path.stat()
+    return _zip_as_of(path.absolute(), status.st_mtime_ns, status.st_size)
+
+
+@functools.lru_cache(maxsize=16)
+def _zip_as_of(path: Path, modified: int, size: int) -> zipfile.ZipFile:
+    """Stays open, since parsing the directory of a large zip costs as much as reading 100 members."""
+    return zipfile.ZipFile(path)
+
+
+def _unreadable(place: object, error: Exception) -> InputError:
+    cause = getattr(error, "strerror", None) or error
+    return InputError(f"{place} cannot be read ({cause}). Check the file, or copy or download it again.")
