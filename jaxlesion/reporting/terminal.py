@@ -1,0 +1,91 @@
+"""The results of `evaluate` as tables on standard output."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+Result = Mapping[str, Any]
+
+_OVERALL = {"accuracy": "Accuracy", "macro_f1": "Macro\nF1", "macro_auc": "Macro\nAUC"}
+_PER_CLASS = {
+    "specificity": "Specif.",
+    "precision": "Prec.",
+    "f1": "F1",
+    "mcc": "MCC",
+    "auc": "AUC",
+}
+# So few lesions give the bootstrap almost nothing to vary: a single one gives an interval of no width.
+_FEW_LESIONS = 5
+
+
+def comparison(results: Mapping[str, Result], *, title: str, against: str | None = None) -> None:
+    """Prints a row for each method, and then their paired differences from the method `against`."""
+    headings = ["Method", "Balanced accuracy\n[95% interval]", *_OVERALL.values()]
+    _table(title, headings, [_overall(method, result, "") for method, result in results.items()])
+    others = [method for method in results if method != against]
+    if against is not None and others:
+        rows = [_overall(method, results[method]["difference"], "+") for method in others]
+        _table(f"Paired difference from {against}", headings, rows)
+
+
+def per_class(result: Result, *, title: str) -> None:
+    """Prints a row for each class of one method's result."""
+    classes, intervals = result["per_class"], result["intervals"]["per_class"]
+    rows = [
+        [
+            name,
+            f"{own['images']:,}",
+            _with_interval(own["sensitivity"], intervals[name]["sensitivity"]),
+            *(_figure(own[measure]) for measure in _PER_CLASS),
+        ]
+        for name, own in classes.items()
+    ]
+    _table(title, ["Class", "Images", "Sensitivity\n[95% interval]", *_PER_CLASS.values()], rows)
+    if few := [name for name, own in classes.items() if 0 < own["lesions"] < _FEW_LESIONS]:
+        note(f"Intervals are too narrow for classes with under {_FEW_LESIONS} lesions: {', '.join(few)}.")
+
+
+def note(message: str) -> None:
+    """Prints a line, leaving it to the terminal to wrap so that paths stay whole."""
+    Console().print(_text(message), soft_wrap=True)
+
+
+def _overall(method: str, result: Result, sign: str) -> list[str]:
+    headline = _with_interval(result["balanced_accuracy"], result["intervals"]["balanced_accuracy"], sign)
+    return [method, headline, *(_figure(result[measure], sign) for measure in _OVERALL)]
+
+
+def _figure(value: float | None, sign: str = "") -> str:
+    return "n/a" if value is None else f"{value:{sign}z.3f}"
+
+
+def _with_interval(value: float | None, interval: Sequence[float] | None, sign: str = "") -> str:
+    if interval is None:
+        return _figure(value, sign)
+    return f"{_figure(value, sign)} [{_figure(interval[0], sign)}, {_figure(interval[1], sign)}]"
+
+
+def _text(words: str, style: str = "") -> Text:
+    """Words that are never read as markup, and that the output's encoding can hold."""
+    encoding = Console().encoding
+    return Text(words.encode(encoding, "backslashreplace").decode(encoding), style)
+
+
+def _table(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1), pad_edge=False)
+    for position, heading in enumerate(headings):
+        table.add_column(heading, justify="right" if position else "left")
+    for row in rows:
+        table.add_row(*map(_text, row))
+    # With no limit on its width the table takes what it needs, and rich never shortens a cell.
+    console = Console(width=sys.maxsize)
+    if console.measure(table).maximum > Console().width:
+        table.padding = (0, 0, 0, 0)
+    console.print(_text(title, "bold"))
+    console.print(table)
+    console.print()
