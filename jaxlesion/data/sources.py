@@ -32,9 +32,10 @@ class Source:
     def suffix(self) -> str:
         return os.path.splitext(self.name)[1].lower()
 
-    def read(self) -> bytes:
+    def read(self, limit: int = -1) -> bytes:
         try:
-            return _open_zip(self.path).read(self.member) if self.member else self.path.read_bytes()
+            with _open_zip(self.path).open(self.member) if self.member else self.path.open("rb") as file:
+                return file.read(limit)
         except _READ_ERRORS as error:
             raise _unreadable(self, error) from error
 

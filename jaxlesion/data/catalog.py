@@ -1,0 +1,165 @@
+"""A data folder as one table of labelled images."""
+
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from jaxlesion.data.groups import connect
+from jaxlesion.data.images import ImageFile, images_among, index_by_id
+from jaxlesion.data.labels import disagreements
+from jaxlesion.data.parallel import map_images
+from jaxlesion.data.published import LICENCES
+from jaxlesion.data.sources import walk
+from jaxlesion.data.truth import gather_truth
+from jaxlesion.errors import InputError, some
+from jaxlesion.runtime.progress import say
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Catalog:
+    """The labelled images of a folder, sorted by id.
+
+    Attributes:
+        name: the set that was recognised, a key of `published.LICENCES`.
+        columns: the columns of a submission, which include any class that has no image here.
+        rows: `image`, `lesion`, `group` (what a split keeps together) and `label`.
+        files: each row's image.
+        digests: the SHA-256 of each row's image.
+        skipped: how many labelled rows have no image.
+        ungrouped: the images that no table of lesions or patients lists.
+        notes: what was left out, and why.
+    """
+
+    name: str
+    columns: tuple[str, ...]
+    rows: pd.DataFrame
+    files: tuple[ImageFile, ...] = dataclasses.field(repr=False)
+    digests: tuple[str, ...] = dataclasses.field(repr=False)
+    skipped: int = 0
+    ungrouped: frozenset[str] = dataclasses.field(default=frozenset(), repr=False)
+    notes: tuple[str, ...] = ()
+
+    @property
+    def licence(self) -> str:
+        return LICENCES[self.name]
+
+    @functools.cached_property
+    def classes(self) -> tuple[str, ...]:
+        """The `columns` that have images."""
+        found = set(self.rows["label"])
+        return tuple(name for name in self.columns if name in found)
+
+    @functools.cached_property
+    def labels(self) -> np.ndarray:
+        """Each row's index into `classes`."""
+        return pd.Index(self.classes).get_indexer(self.rows["label"]).astype(np.int32)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Changes with any id, label, group or image, and not with the folder's place or layout."""
+        content = self.rows.assign(digest=self.digests).to_csv(index=False, lineterminator="\n")
+        return hashlib.sha256(f"{self.columns}\n{content}".encode()).hexdigest()
+
+    def select(self, classes: Sequence[str]) -> "Catalog":
+        """Only the images of these classes. Says how many that leaves out."""
+        wanted = {name.strip().upper() for name in classes}
+        if len(wanted) < 2 or not wanted <= set(self.classes):
+            raise InputError(
+                f"config.data.classes is {tuple(classes)}. Name two or more of the classes that have "
+                f"images: {', '.join(self.classes)}."
+            )
+        kept = np.flatnonzero(self.rows["label"].isin(wanted))
+        if len(kept) == len(self.rows):
+            return self
+        others = ", ".join(name for name in self.classes if name not in wanted)
+        note = f"Left out {len(self.rows) - len(kept):,} images of the classes {others}."
+        say(note)
+        rows = self.rows.iloc[kept].reset_index(drop=True)
+        return dataclasses.replace(
+            self,
+            rows=rows,
+            files=tuple(self.files[row] for row in kept),
+            digests=tuple(self.digests[row] for row in kept),
+            ungrouped=self.ungrouped.intersection(rows["image"]),
+            notes=(*self.notes, note),
+        )
+
+
+def read_catalog(folder: Path, *, skip_missing: bool = False) -> Catalog:
+    """The catalog of a folder or zip. Raises on its first problem, and says what was left out."""
+    catalog, problems = survey(folder, skip_missing=skip_missing)
+    if problems:
+        raise InputError(problems[0])
+    for note in catalog.notes:
+        say(note)
+    return catalog
+
+
+def survey(folder: Path, *, skip_missing: bool = False) -> tuple[Catalog, list[str]]:
+    """What can be catalogued, and the problems that bar training on it."""
+    folder = folder.expanduser()
+    if not folder.exists():
+        raise InputError(
+            f"The data folder {folder} does not exist. Name the folder of the images and labels."
+        )
+    if folder.is_file() and folder.suffix.lower() != ".zip":
+        raise InputError(f"{folder} is a file. Name the folder or zip that holds the images and labels.")
+    sources = list(walk(folder))
+    images = images_among(sources)
+    present = {file.id for file in images}
+    truth = gather_truth(folder, sources, present)
+    labelled = set(truth.rows["image"])
+    files, clashes = index_by_id(file for file in images if file.id in labelled)
+    problems, notes = [*truth.problems, *clashes], list(truth.notes)
+
+    has_image = truth.rows["image"].isin(present)
+    rows, missing = truth.rows[has_image].sort_values("image"), truth.rows[~has_image]
+    if rows.empty:
+        problems.append(
+            f"{folder} holds none of the images that its tables label. Put them beside the tables."
+        )
+    elif len(missing) and not skip_missing:
+        problems.append(_missing_images(missing))
+    elif len(missing):
+        notes.append(f"Left out {len(missing):,} labelled rows that have no image, and kept {len(rows):,}.")
+    if unlabelled := sorted(present - labelled - truth.held_out):
+        notes.append(f"Left out {len(unlabelled):,} images that have no label: {some(unlabelled)}.")
+    if ungrouped := frozenset(rows["image"]) - frozenset(truth.ids["image"]):
+        notes.append(
+            f"No table gives the lesions of {len(ungrouped):,} images, so each counts as its own lesion. "
+            "If a lesion has several images, scores will be too high."
+        )
+
+    chosen = tuple(files[image] for image in rows["image"])
+    digests = tuple(map_images(_digest, chosen, "Reading images")) if chosen else ()
+    lesions = truth.ids[truth.ids["lesion"] != ""].drop_duplicates("image").set_index("image")["lesion"]
+    rows = rows.assign(digest=digests, lesion=rows["image"].map(lesions.to_dict().get).fillna(rows["image"]))
+    rows["group"] = rows["image"].map(connect(pd.concat([truth.ids, rows[["image", "digest"]]])))
+    problems += disagreements(rows, "lesion", "label")
+    problems += disagreements(rows[rows["digest"] != ""], "digest", "label", "identical image files")
+    rows = rows[["image", "lesion", "group", "label"]].reset_index(drop=True)
+    catalog = Catalog(truth.name, truth.columns, rows, chosen, digests, len(missing), ungrouped, tuple(notes))
+    return catalog, problems
+
+
+def _digest(file: ImageFile) -> str:
+    """Blank for a file that is empty or cannot be read, which decoding reports with the other bad images."""
+    try:
+        content = file.read()
+    except InputError:
+        return ""
+    return hashlib.sha256(content).hexdigest() if content else ""
+
+
+def _missing_images(missing: pd.DataFrame) -> str:
+    first = missing.iloc[0]
+    more = f" In all, {len(missing):,} rows have none: {some(missing['image'])}." if len(missing) > 1 else ""
+    return (
+        f"{first['place']}, line {first.name}: {first['image']} has a label but no image.{more} "
+        "Add what is missing, or work on the images that are present with --config.data.skip_missing=True."
+    )

@@ -1,0 +1,133 @@
+"""Finding image files, and the one way in which they become pixels."""
+
+import dataclasses
+import io
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from jaxlesion.data.ids import IMAGE_SUFFIXES, image_id
+from jaxlesion.data.sources import Source, walk
+from jaxlesion.errors import InputError
+
+MAX_PIXELS = 80_000_000
+
+_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
+_MASK = re.compile(r"_(segmentation|superpixels|attribute_\w+)\.\w+$", re.IGNORECASE)
+# A cheap first reduction to 3 times the final size cannot be told from resampling all the way.
+_REDUCING_GAP = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class ImageFile(Source):
+    @property
+    def id(self) -> str:
+        return image_id(self.name)
+
+
+def find_images(inputs: Sequence[Path]) -> list[ImageFile]:
+    """The images in files, folders and zips, in the order given. Masks and exact copies are passed over."""
+    found: list[ImageFile] = []
+    for path in inputs:
+        sources = list(walk(path))
+        # A file that is named outright is taken whatever it is called.
+        files = [ImageFile(path)] if sources == [Source(path)] else images_among(sources)
+        if not files:
+            raise InputError(f"{path} holds no images. They must end in {', '.join(IMAGE_SUFFIXES)}.")
+        found += files
+    by_id, problems = index_by_id(found)
+    if problems:
+        raise InputError(problems[0])
+    return list(by_id.values())
+
+
+def images_among(sources: Iterable[Source]) -> list[ImageFile]:
+    return [
+        ImageFile(source.path, source.member)
+        for source in sources
+        if source.suffix in IMAGE_SUFFIXES and not _MASK.search(source.name)
+    ]
+
+
+def index_by_id(files: Iterable[ImageFile]) -> tuple[dict[str, ImageFile], list[str]]:
+    """The first file with each id, and a message if a later one with that id has other content."""
+    by_id: dict[str, ImageFile] = {}
+    clashes = []
+    for file in files:
+        first = by_id.setdefault(file.id, file)
+        if first != file and first.read() != file.read():
+            clashes.append(f"{first} and {file} are different files with one id, {file.id}.")
+    more = f" There are {len(clashes) - 1:,} more such pairs." if clashes[1:] else ""
+    return by_id, [f"{clash}{more} Remove or rename one." for clash in clashes[:1]]
+
+
+def decode(image: Source | os.PathLike[str] | str | Image.Image | np.ndarray, size: int) -> np.ndarray:
+    """The image upright, in RGB, squashed to a square with antialiasing: uint8 `[size, size, 3]`."""
+    if isinstance(image, np.ndarray):
+        return _square(_from_array(image), size)
+    if isinstance(image, str | os.PathLike):
+        image = Source(Path(image))
+    try:
+        return _square(_open(image, size) if isinstance(image, Source) else image, size)
+    except UnidentifiedImageError as error:
+        raise _unreadable(image, f"it is none of {', '.join(_FORMATS)}") from error
+    except Image.DecompressionBombError as error:
+        raise _too_large(image) from error
+    except (OSError, SyntaxError, ValueError, EOFError) as error:
+        raise _unreadable(image, error) from error
+
+
+def try_decode(file: ImageFile, size: int) -> np.ndarray | InputError:
+    """For passes over many files, which report all the bad ones at once."""
+    try:
+        return decode(file, size)
+    except InputError as error:
+        # A fresh error, as the caught one holds the file's bytes through its traceback.
+        return InputError(*error.args)
+
+
+def _open(source: Source, size: int) -> Image.Image:
+    image = Image.open(io.BytesIO(source.read()), formats=_FORMATS)
+    if image.width * image.height > MAX_PIXELS:
+        raise _too_large(source)
+    image.draft(None, (_REDUCING_GAP * size,) * 2)
+    return image
+
+
+def _from_array(array: np.ndarray) -> Image.Image:
+    if array.ndim == 3 and array.shape[2] == 1:
+        array = array[..., 0]
+    if array.dtype != np.uint8 or not array.size or array.ndim < 2 or array.shape[2:] not in [(), (3,), (4,)]:
+        raise InputError(
+            f"An array of {array.dtype} with shape {array.shape} is not an image. "
+            "Give uint8 values in the shape [H, W], [H, W, 3] or [H, W, 4]."
+        )
+    return Image.fromarray(array)
+
+
+def _square(image: Image.Image, size: int) -> np.ndarray:
+    image = _to_rgb(ImageOps.exif_transpose(image))
+    return np.array(image.resize((size, size), Image.Resampling.BICUBIC, reducing_gap=_REDUCING_GAP))
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode == "F":
+        raise ValueError("floating-point pixels have no fixed range")
+    if image.mode.startswith("I"):
+        # Pillow would clip 16-bit grey at 255.
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _unreadable(image: object, cause: object) -> InputError:
+    return InputError(f"{image} is not a readable image ({cause}). Replace or remove it.")
+
+
+def _too_large(image: object) -> InputError:
+    return InputError(f"{image} has more than {MAX_PIXELS // 10**6} million pixels. Scale it down.")
