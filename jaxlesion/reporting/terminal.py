@@ -12,13 +12,7 @@ from rich.text import Text
 Result = Mapping[str, Any]
 
 _OVERALL = {"accuracy": "Accuracy", "macro_f1": "Macro\nF1", "macro_auc": "Macro\nAUC"}
-_PER_CLASS = {
-    "specificity": "Specif.",
-    "precision": "Prec.",
-    "f1": "F1",
-    "mcc": "MCC",
-    "auc": "AUC",
-}
+_PER_CLASS = {"specificity": "Specif.", "precision": "Prec.", "f1": "F1", "mcc": "MCC", "auc": "AUC"}
 # So few lesions give the bootstrap almost nothing to vary: a single one gives an interval of no width.
 _FEW_LESIONS = 5
 
@@ -84,8 +78,6 @@ def _table(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -
         table.add_row(*map(_text, row))
     # With no limit on its width the table takes what it needs, and rich never shortens a cell.
     console = Console(width=sys.maxsize)
-    if console.measure(table).maximum > Console().width:
-        table.padding = (0, 0, 0, 0)
     console.print(_text(title, "bold"))
     console.print(table)
     console.print()

@@ -1,0 +1,143 @@
+"""`score`: the measures of a file of predictions against a table of truth."""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from jaxlesion.data.labels import parse_ids, parse_labels, read_groups
+from jaxlesion.errors import InputError, some
+from jaxlesion.evaluation.intervals import evaluate
+from jaxlesion.evaluation.matching import Truth, scored_images
+from jaxlesion.evaluation.measures import UNDECIDED
+from jaxlesion.reporting import terminal
+from jaxlesion.reporting.submission import Predictions, read_csv, read_predictions, unguarded
+
+# ISIC's scorer gives this image no weight, whatever the truth table says.
+_WEIGHTLESS = "ISIC_0035068"
+
+
+def score(
+    truth: Path,
+    predictions: Path,
+    *,
+    groups: Path | None = None,
+    against: Path | None = None,
+    as_json: bool = False,
+) -> int:
+    """Prints the measures of `predictions`, and their paired differences from those of `against`."""
+    known = _read_truth(truth)
+    paths = _named(predictions, against)
+    files = {method: read_predictions(path, known.classes) for method, path in paths.items()}
+    method, other = next(iter(files)), list(files)[1] if against else None
+    images, *other_images = (scored_images(known, file.lines, file.path) for file in files.values())
+    if other_images and (unpaired := set(images) ^ set(other_images[0])):
+        raise InputError(
+            f"Only one of {predictions} and {against} predicts {some(sorted(unpaired))}. "
+            "A paired comparison needs the same images in both."
+        )
+    rows = known.rows.loc[images]
+    lesions, lesions_from, lesions_note = _lesions(rows, truth, groups)
+    classes = list(dict.fromkeys(name for file in files.values() for name in file.classes))
+    aligned = {name: _aligned(file, images, classes) for name, file in files.items()}
+    results = evaluate(
+        rows["label"].map(classes.index),
+        {name: scores for name, (scores, _) in aligned.items()},
+        lesions,
+        classes,
+        against=other,
+        weights=rows["weight"],
+        decisions={name: decisions for name, (_, decisions) in aligned.items()},
+    )
+
+    unpredicted = len(known.rows) - len(files[method].lines)
+    notes = [
+        f"Scored {len(images):,} of the {len(known.rows):,} images in {truth}; "
+        f"{unpredicted:,} had no prediction.",
+        lesions_note,
+    ]
+    if (rows["weight"] != 1).any():
+        notes.append("Images are weighted by score_weight.")
+    if absent := [name for name in classes if not results[method]["per_class"][name]["images"]]:
+        notes.append(f"No scored image is of class {some(absent, 12)}: predicting it counts as wrong.")
+    for name, file in files.items():
+        notes += _file_notes(file, known, images, aligned[name][1])
+
+    if as_json:
+        facts = {"truth_rows": len(known.rows), "without_prediction": unpredicted}
+        facts_and_notes = facts | {"lesions_from": lesions_from, "notes": notes}
+        print(json.dumps(results[method] | facts_and_notes, indent=2, allow_nan=False))
+        print(*notes, sep="\n", file=sys.stderr)
+    else:
+        title = f"{len(images):,} images of {results[method]['lesions']:,} lesions"
+        terminal.comparison(results, title=title, against=other)
+        terminal.per_class(results[method], title=f"{method} by class")
+        terminal.note("\n".join(notes))
+    return 0
+
+
+def _read_truth(path: Path) -> Truth:
+    table = read_csv(path)
+    labels, problems = parse_labels(table, str(path))
+    if problems:
+        raise InputError(problems[0])
+    rows = labels.rows.assign(weight=labels.rows.get("weight", 1.0), line=labels.rows.index)
+    rows.loc[rows["image"] == _WEIGHTLESS, "weight"] = 0.0
+    tests = None
+    if "part" in table and "fold" in table:
+        tested = parse_ids(table)["image"][table["part"].str.lower() == "test"]
+        tests = tuple(frozenset(images) for _, images in tested.groupby(table["fold"]))
+    return Truth(path, labels.classes, rows.set_index("image"), tests)
+
+
+def _named(predictions: Path, against: Path | None) -> dict[str, Path]:
+    """The files under the shortest names that tell them apart."""
+    if against is None:
+        return {predictions.stem: predictions}
+    if predictions.stem != against.stem:
+        return {predictions.stem: predictions, against.stem: against}
+    return {predictions.stem: predictions, f"{against.stem} (--against)": against}
+
+
+def _lesions(rows: pd.DataFrame, truth: Path, groups: Path | None) -> tuple[pd.Series, str, str]:
+    """Each image's lesion, where the lesions came from, and a sentence that says so."""
+    images, lesions = rows.index.to_series(), rows["lesion"]
+    if groups is not None:
+        lesions = images.map({unguarded(image): lesion for image, lesion in read_groups(groups).items()})
+        if lesions.isna().any():
+            raise InputError(
+                f"{groups} has no row for {some(images[lesions.isna()])}. "
+                "Add a row for each scored image; one with a blank lesion counts as a lesion of its own."
+            )
+    alone = (lesions == "") | (lesions == images)
+    if groups is None and alone.all():
+        advice = "Intervals are too narrow if images share a lesion: name a table of lesions with --groups."
+        return "image " + images, "images", f"Each image is taken as its own lesion. {advice}"
+    rest = f" ({alone.sum():,} images have none, and stand alone)" if alone.any() else ""
+    note = f"Intervals resample the lesions in {groups or truth}{rest}."
+    # The prefixes keep a lone image apart from a lesion that happens to bear its name.
+    return ("lesion " + lesions).mask(alone, "image " + images), "groups" if groups else "truth", note
+
+
+def _aligned(file: Predictions, images: list[str], classes: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    """The file's scores [N, K] and decisions [N], in the order of `images` and `classes`."""
+    rows = pd.Index(file.lines).get_indexer(images)
+    columns = np.array([classes.index(name) for name in file.classes])
+    # A class that only the other file scores has no images, so its zeros enter no measure.
+    scores = np.zeros((len(images), len(classes)))
+    scores[:, columns] = file.scores[rows]
+    decisions = file.decisions[rows]
+    return scores, np.where(decisions == UNDECIDED, UNDECIDED, columns[decisions])
+
+
+def _file_notes(file: Predictions, truth: Truth, images: list[str], decisions: np.ndarray) -> list[str]:
+    unscored = truth.rows.loc[sorted(set(file.lines) - set(images)), "weight"]
+    counts = {
+        "rows left out as not test images": (unscored > 0).sum(),
+        "rows left out for a weight of 0": (unscored == 0).sum(),
+        "rows with a tied maximum, counted as wrong": (decisions == UNDECIDED).sum(),
+    }
+    notes = [f"{file.path}, {what}: {count:,}." for what, count in counts.items() if count]
+    return notes + ([f"{file.path}, columns not read: {some(file.ignored)}."] if file.ignored else [])

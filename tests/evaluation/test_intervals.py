@@ -1,0 +1,110 @@
+import json
+import tracemalloc
+
+import numpy as np
+import pytest
+from sklearn import metrics
+
+from jaxlesion.evaluation import intervals
+from jaxlesion.evaluation.intervals import evaluate
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+CLASSES = ["BCC", "MEL", "NV"]
+
+
+def sample(lesions=30, seed=0):
+    generator = np.random.default_rng(seed)
+    lesion = np.repeat(np.arange(lesions), generator.integers(1, 4, lesions))
+    labels = lesion % 3
+    scores = {name: generator.random((len(labels), 3)) + 0.4 * np.eye(3)[labels] for name in "ab"}
+    return labels, scores, np.array([f"L{number:05}" for number in lesion])
+
+
+def test_the_bootstrap_is_a_plain_loop_over_lesions_within_classes(monkeypatch):
+    monkeypatch.setattr(intervals, "_CHUNK_WEIGHTS", 400)
+    labels, scores, groups = sample()
+    result = evaluate(labels, scores, groups, CLASSES, against="a", resamples=25, seed=3)["b"]
+
+    generator = np.random.default_rng(3)
+    balanced, gain, melanoma_auc = [], [], []
+    for _ in range(25):
+        rows = []
+        for k in range(3):
+            lesions = sorted(set(groups[labels == k]))
+            for _ in lesions:
+                rows += list(np.flatnonzero(groups == lesions[int(generator.random() * len(lesions))]))
+        a, b = (metrics.balanced_accuracy_score(labels[rows], scores[name][rows].argmax(1)) for name in "ab")
+        balanced.append(b)
+        gain.append(b - a)
+        melanoma_auc.append(metrics.roc_auc_score(labels[rows] == 1, scores["b"][rows, 1]))
+
+    def central(values):
+        return pytest.approx(np.percentile(values, [2.5, 97.5]))
+
+    assert result["intervals"]["balanced_accuracy"] == central(balanced)
+    assert result["intervals"]["per_class"]["MEL"]["auc"] == central(melanoma_auc)
+    assert result["difference"]["intervals"]["balanced_accuracy"] == central(gain)
+
+
+def test_the_order_of_rows_and_the_other_methods_change_nothing():
+    labels, scores, groups = sample()
+    order = np.random.default_rng(1).permutation(len(labels))
+    shuffled = evaluate(labels[order], {"b": scores["b"][order]}, groups[order], CLASSES, resamples=50)
+    assert shuffled["b"] == evaluate(labels, scores, groups, CLASSES, resamples=50)["b"]
+
+
+def test_the_order_of_classes_changes_no_interval():
+    labels, scores, groups = sample()
+    forward = evaluate(labels, scores, groups, CLASSES, resamples=50)["a"]
+    backward = evaluate(2 - labels, {"a": scores["a"][:, ::-1]}, groups, CLASSES[::-1], resamples=50)["a"]
+    assert backward["intervals"]["per_class"] == forward["intervals"]["per_class"]
+
+
+def test_copies_of_an_image_do_not_narrow_the_interval():
+    labels, scores, groups = sample()
+    once = evaluate(labels, scores, groups, CLASSES, resamples=50)["a"]
+    copies = np.tile(np.arange(len(labels)), 4)
+    fourfold = evaluate(labels[copies], {"a": scores["a"][copies]}, groups[copies], CLASSES, resamples=50)[
+        "a"
+    ]
+    assert fourfold["intervals"]["balanced_accuracy"] == pytest.approx(once["intervals"]["balanced_accuracy"])
+    assert (fourfold["images"], fourfold["lesions"]) == (4 * once["images"], 30)
+
+
+def test_a_method_differs_from_itself_by_exactly_nothing():
+    difference = evaluate(*sample(), CLASSES, against="a", resamples=20)["a"]["difference"]
+    assert (difference["macro_f1"], difference["intervals"]["macro_f1"]) == (0, [0, 0])
+
+
+def test_undefined_values_are_none_and_ties_are_wrong():
+    scores = [[0.9, 0.1, 0.0], [0.5, 0.5, 0.0], [0.6, 0.4, 0.0]]
+    result = evaluate([0, 0, 1], {"a": scores}, ["x", "y", "z"], CLASSES, resamples=20)["a"]
+    assert json.loads(json.dumps(result, allow_nan=False)) == result
+    assert (result["confusion"], result["undecided"]) == ([[1, 0, 0], [1, 0, 0], [0, 0, 0]], [1, 0, 0])
+    assert (result["balanced_accuracy"], result["macro_auc"]) == (0.25, 0.5)
+    assert result["per_class"]["MEL"]["precision"] is None
+    assert result["per_class"]["NV"]["sensitivity"] is None
+    assert result["intervals"]["per_class"]["NV"]["auc"] is None
+
+
+def test_given_decisions_replace_the_argmax_but_not_the_auc():
+    labels, scores, groups = sample()
+    plain = evaluate(labels, scores, groups, CLASSES, resamples=0)
+    decided = evaluate(labels, scores, groups, CLASSES, resamples=0, decisions={"a": labels})
+    assert (decided["a"]["accuracy"], decided["a"]["macro_auc"]) == (1, plain["a"]["macro_auc"])
+    assert decided["b"] == plain["b"]
+
+
+def test_scores_that_are_not_finite_are_refused():
+    with pytest.raises(ValueError, match="scores of a must be finite"):
+        evaluate([0], {"a": [[np.nan, 0, 0]]}, ["x"], CLASSES)
+
+
+def test_memory_does_not_grow_with_resamples_times_images():
+    labels, scores, groups = sample(lesions=12_500)
+    tracemalloc.start()
+    evaluate(labels, {"a": scores["a"]}, groups, CLASSES, resamples=300)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 300 * len(labels) * 8 / 4

@@ -1,0 +1,142 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import metrics
+
+from jaxlesion.commands.score import score
+from jaxlesion.data.published import CLASSES_2018
+from jaxlesion.errors import InputError
+from jaxlesion.reporting.submission import write_csv, write_submission
+
+TRUTH = "image,MEL,NV\na,1.0,0.0\nb,1.0,0.0\nc,0.0,1.0\nd,0.0,1.0\n"
+GUESS = "image,MEL,NV\na,0.9,0.1\nb,0.4,0.6\nc,0.2,0.8\nd,0.1,0.9\n"
+
+
+def splits(*tests):
+    rows = [
+        f"{image},L{image},{label},{fold},{'test' if image in test else 'train'}\n"
+        for fold, test in enumerate(tests)
+        for image, label in dict(a="MEL", b="MEL", c="NV", d="NV", e="MEL", f="NV").items()
+    ]
+    return "image,lesion,label,fold,part\n" + "".join(rows)
+
+
+def only(images, text=GUESS):
+    header, *rows = text.splitlines(keepends=True)
+    return header + "".join(row for row in rows if row[0] in images)
+
+
+@pytest.fixture
+def run(tmp_path, capsys):
+    """Scores files, given as paths or as their text."""
+
+    def scored(truth=TRUTH, predictions=GUESS, as_json=True, **options):
+        files = dict(truth=truth, predictions=predictions, **options)
+        for name, text in files.items():
+            if isinstance(text, str):
+                files[name] = tmp_path / f"{name}.csv"
+                files[name].write_text(text)
+        assert score(**files, as_json=as_json) == 0
+        printed = capsys.readouterr().out
+        return json.loads(printed) if as_json else printed
+
+    return scored
+
+
+def test_shuffled_and_weighted_files_score_as_in_scikit_learn(run):
+    generator = np.random.default_rng(0)
+    classes, images = ["MEL", "NV", "BCC"], [f"ISIC_{number:07}" for number in range(60)]
+    labels, scores = generator.integers(3, size=60), generator.dirichlet(np.ones(3), 60)
+    weights = generator.integers(3, size=60) / 2
+    truth = pd.DataFrame(np.eye(3)[labels], images, classes).assign(score_weight=weights)
+    guess = pd.DataFrame(scores, images, classes).iloc[::-1, ::-1].rename(columns=str.lower)
+    result = run(truth.to_csv(index_label="image"), guess.to_csv(index_label="image"))
+    given, options = (labels, scores.argmax(1)), dict(sample_weight=weights)
+    expected = {
+        "accuracy": metrics.accuracy_score(*given, **options),
+        "balanced_accuracy": metrics.balanced_accuracy_score(*given, **options),
+        "macro_f1": metrics.f1_score(*given, average="macro", **options),
+        "macro_auc": metrics.roc_auc_score(labels, scores, multi_class="ovr", **options),
+    }
+    assert {name: result[name] for name in expected} == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("row", ["", "ISIC_0035068,0.0,1.0\n"])
+def test_the_image_that_isic_withdrew_has_no_weight(run, row):
+    result = run(TRUTH + "ISIC_0035068,1.0,0.0\n", GUESS + row)
+    assert (result["balanced_accuracy"], result["images"]) == (0.75, 4)
+
+
+def test_a_subset_of_a_metadata_table_is_scored_and_the_rest_counted(run):
+    truth = "lesion_id,image_id,dx\nx,a,mel\nx,b,mel\ny,c,nv\nz,d,nv\nu,e,df\nv,f,nv\n"
+    guess = pd.DataFrame(np.eye(7)[[0, 1, 1]], list("abc"), CLASSES_2018)
+    result = run(truth, guess.to_csv(index_label="image"))
+    assert (result["images"], result["without_prediction"], result["balanced_accuracy"]) == (3, 3, 0.75)
+    assert (result["lesions"], result["lesions_from"]) == (2, "truth")
+
+
+def test_groups_replace_lone_images(run):
+    alone, grouped = run(), run(groups="image,lesion_id\na,x\nb,x\nc,\nd,\n")
+    assert (alone["lesions_from"], alone["intervals"]["balanced_accuracy"]) == ("images", [0.5, 1])
+    assert (grouped["lesions_from"], grouped["intervals"]["balanced_accuracy"]) == ("groups", [0.75, 0.75])
+    assert grouped["lesions"] == 3
+
+
+@pytest.mark.parametrize(
+    ("tests", "predicted", "scored"),
+    [(["bc"], "abcd", 2), (["ac", "bd"], "bd", 2), (["ac", "bd"], "abcd", 4), (["ac", "ad"], "ad", 2)],
+)
+def test_against_splits_only_whole_test_parts_are_scored(run, tests, predicted, scored):
+    result = run(splits(*tests), only(predicted))
+    assert result["images"] == scored
+    assert any("not test images: 2" in note for note in result["notes"]) == (len(predicted) > scored)
+
+
+def test_our_own_files_match_up_with_names_like_formulas(run, tmp_path):
+    images, classes = ["=a", "-b"], ["+VE", "-VE"]
+    table = pd.DataFrame(dict(image=images, lesion=["@x", "@y"], label=classes, fold=0, part="test"))
+    write_csv(tmp_path / "splits.csv", table)
+    write_submission(tmp_path / "final.csv", images, np.eye(2), classes, [*classes, "UNK"])
+    result = run(tmp_path / "splits.csv", tmp_path / "final.csv", groups=tmp_path / "splits.csv")
+    assert (result["accuracy"], result["macro_f1"], result["classes"]) == (1, 1, [*classes, "UNK"])
+
+
+def test_the_difference_is_paired_across_formats(run):
+    other = "image,class,p_NV,p_UNK,p_MEL\nd,NV,1,0,0\nc,UNK,1,0,0\nb,NV,0,0,1\na,MEL,0,0,1\n"
+    difference = run(against=other)["difference"]
+    assert (difference["balanced_accuracy"], difference["macro_auc"]) == (0.25, 0)
+    assert difference["intervals"]["per_class"]["MEL"]["sensitivity"] == [0, 0]
+
+
+def test_the_terminal_gives_the_figures_and_the_notes(run, tmp_path):
+    printed = run(TRUTH, GUESS.replace("0.4,0.6", "0.5,0.5"), False, against=tmp_path / "predictions.csv")
+    for expected in "0.750 [0.500, 1.000]", "+0.000 [", "0 had no prediction", "its own lesion", "wrong: 1.":
+        assert expected in printed
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        (dict(predictions=GUESS + "z,1,0\n"), r"predictions\.csv, line 6: .* no label for z"),
+        (dict(predictions=only("abd")), r"missing 1 of the 4 images .*: c \(line 4\)"),
+        (dict(truth=splits("abce")), r"missing 1 of the 4 test images .*: e \(line 6\)"),
+        (dict(truth=splits("ac", "bd"), predictions=only("abc")), "missing 1 of the 2 test images .*: d"),
+        (dict(truth=splits("ef")), "missing 2 of the 2 test images"),
+        (dict(truth=splits("")), "nothing in .* to score"),
+        (dict(against=only("ac")), "Only one of .* predicts b, d"),
+        (dict(groups="image,lesion_id\na,x\n"), r"groups\.csv has no row for b, c, d"),
+        (dict(truth=GUESS), r"truth\.csv, line 2"),
+    ],
+)
+def test_files_that_do_not_match_are_refused(run, files, message):
+    with pytest.raises(InputError, match=message):
+        run(**files)
+
+
+def test_scoring_does_not_import_jax(pytestconfig):
+    program = "import sys, jaxlesion.commands.score; sys.exit('jax' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program], cwd=pytestconfig.rootpath).returncode == 0
