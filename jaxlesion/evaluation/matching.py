@@ -24,9 +24,9 @@ class Truth:
 def scored_images(truth: Truth, predicted: Mapping[str, int], path: Path) -> list[str]:
     """The images to score, sorted. `predicted` gives each predicted image's line in the file `path`."""
     if strangers := [image for image in predicted if image not in truth.rows.index]:
-        more = f", nor for {some(strangers[1:])}" if strangers[1:] else ""
+        more = f", nor for {some(map(repr, strangers[1:]))}" if strangers[1:] else ""
         raise InputError(
-            f"{path}, line {predicted[strangers[0]]}: {truth.path} has no label for {strangers[0]}{more}. "
+            f"{path}, line {predicted[strangers[0]]}: {truth.path} has no label for {strangers[0]!r}{more}. "
             "Use the truth table of these images, or remove their rows."
         )
     weighted = set(truth.rows.index[truth.rows["weight"] > 0])

@@ -121,7 +121,7 @@ def test_the_terminal_gives_the_figures_and_the_notes(run, tmp_path):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        (dict(predictions=GUESS + "z,1,0\n"), r"predictions\.csv, line 6: .* no label for z"),
+        (dict(predictions=GUESS + "z,1,0\n"), r"predictions\.csv, line 6: .* no label for 'z'"),
         (dict(predictions=only("abd")), r"missing 1 of the 4 images .*: c \(line 4\)"),
         (dict(truth=splits("abce")), r"missing 1 of the 4 test images .*: e \(line 6\)"),
         (dict(truth=splits("ac", "bd"), predictions=only("abc")), "missing 1 of the 2 test images .*: d"),
