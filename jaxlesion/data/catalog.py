@@ -109,16 +109,19 @@ def survey(folder: Path, *, skip_missing: bool = False) -> tuple[Catalog, list[s
         )
     if folder.is_file() and folder.suffix.lower() != ".zip":
         raise InputError(f"{folder} is a file. Name the folder or zip that holds the images and labels.")
-    sources = list(walk(folder))
+    unread: list[str] = []
+    sources = list(walk(folder, unread))
     images = images_among(sources)
     present = {file.id for file in images}
-    truth = gather_truth(folder, sources, present)
+    truth = gather_truth(folder, sources, present, unread)
     labelled = set(truth.rows["image"])
     files, clashes = index_by_id(file for file in images if file.id in labelled)
     problems, notes = [*truth.problems, *clashes], list(truth.notes)
 
     has_image = truth.rows["image"].isin(present)
     rows, missing = truth.rows[has_image].sort_values("image"), truth.rows[~has_image]
+    if len(missing) and (nested := [source for source in sources if source.suffix == ".zip"]):
+        problems.append(f"{nested[0]} is a zip inside a zip, which is not read. Unpack {nested[0].path}.")
     if rows.empty:
         problems.append(
             f"{folder} holds none of the images that its tables label. Put them beside the tables."

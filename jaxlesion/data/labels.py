@@ -84,7 +84,7 @@ def read_groups(path: Path) -> dict[str, str]:
     rows = parse_ids(table)
     rows = rows[rows["image"] != ""]
     named = rows[rows["lesion"] != ""].drop_duplicates(["image", "lesion"])
-    if problems := disagreements(_placed(named, str(path)), "image", "lesion"):
+    if problems := disagreements(named.assign(place=str(path)), "image", "lesion"):
         raise InputError(problems[0])
     return {image: image for image in rows["image"]} | dict(zip(named["image"], named["lesion"], strict=True))
 
@@ -133,25 +133,25 @@ def parse_labels(table: pd.DataFrame, place: str) -> tuple[Labels, list[str]]:
     rows = parse_ids(table)
     read = _READERS[form](table)
     rows["label"] = read.names
-    checks = [
+    checks: list[tuple[pd.Series, Sequence[str | None], str, str]] = [
         (rows["image"] == "", [find_column(table, IMAGE_COLUMNS)], "no image id", "Fill it in"),
         (read.names == "", read.cells, "no usable label", read.mend),
     ]
     kept = ["image", "label", "lesion"]
     if weight := find_column(table, ["score_weight"]):
-        rows["weight"] = _numbers(table[[weight]])[:, 0]
+        rows["weight"] = numbers(table[[weight]])[:, 0]
         unusable = ~(np.isfinite(rows["weight"]) & (rows["weight"] >= 0))
         checks.append((unusable, [weight], "no usable weight", "Give a number of 0 or more"))
         kept.append("weight")
 
     problems = []
     for bad, cells, cause, mend in checks:
-        if lines := list(table.index[bad]):
+        if lines := list(rows.index[bad[rows.index]]):
             shown = ", ".join(f"{name}={table.at[lines[0], name]!r}" for name in cells)
             more = f" So too on line {some(lines[1:])}." if lines[1:] else ""
             problems.append(f"{place}, line {lines[0]}: {cause} ({shown}).{more} {mend}, or remove the row.")
-            rows = rows.drop(index=lines, errors="ignore")
-    problems += disagreements(_placed(rows, place), "image", "label")
+            rows = rows.drop(index=lines)
+    problems += disagreements(rows.assign(place=place), "image", "label")
     return Labels(form, read.columns, rows.drop_duplicates("image")[kept]), problems
 
 
@@ -173,11 +173,7 @@ def disagreements(rows: pd.DataFrame, key: str, value: str, subject: str | None 
     ]
 
 
-def _placed(rows: pd.DataFrame, place: str) -> pd.DataFrame:
-    return rows.assign(place=place)
-
-
-def _numbers(cells: pd.DataFrame) -> np.ndarray:
+def numbers(cells: pd.DataFrame) -> np.ndarray:
     """NaN where a cell is not a number."""
     spelled = cells.apply(lambda column: column.str.lower().replace({"true": "1", "false": "0"}))
     return spelled.apply(pd.to_numeric, errors="coerce").to_numpy(float, na_value=np.nan)
@@ -196,7 +192,7 @@ class _Reading:
 def _read_one_hot(table: pd.DataFrame) -> _Reading:
     cells = class_columns(table)
     columns = tuple(name.upper() for name in cells)
-    values = _numbers(table[cells].replace("", "0"))
+    values = numbers(table[cells].replace("", "0"))
     sound = ((values == 1).sum(axis=1) == 1) & ((values == 0).sum(axis=1) == len(cells) - 1)
     names = np.where(sound, np.array(columns)[(values == 1).argmax(axis=1)], "")
     return _Reading(
@@ -217,8 +213,7 @@ def _read_words(table: pd.DataFrame) -> _Reading:
         for name, pattern in _WORDS.items():
             names[(names == "") & table[column].str.contains(rf"{pattern}|^{name}$", case=False)] = name
     mend = f"Name one of: {', '.join(pattern.partition('|')[0] for pattern in _WORDS.values())}"
-    numbers = parse_ids(table)["image"].map(isic_number)
-    if numbers.between(HAM_NUMBERS[0], HELD_OUT_NUMBERS[-1]).all():
+    if parse_ids(table)["image"].map(isic_number).between(HAM_NUMBERS[0], HELD_OUT_NUMBERS[-1]).all():
         # The Archive parts HAM10000's `akiec` in two; these images keep the classes they were published with.
         return _Reading(names.replace(["AK", "SCC"], "AKIEC"), CLASSES_2018, cells, mend)
     return _Reading(names, (*CLASSES_2019, UNKNOWN), cells, mend)

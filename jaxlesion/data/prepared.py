@@ -38,7 +38,7 @@ class Images:
         pixels = np.empty((*chosen.shape, self.size, self.size, 3), np.uint8)
         with self._lock:
             for place, row in np.ndenumerate(chosen):
-                pixels[place] = self._records[row]["pixels"]
+                pixels[place] = self._records[int(row)]["pixels"]
         return pixels
 
 

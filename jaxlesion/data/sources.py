@@ -40,19 +40,26 @@ class Source:
             raise _unreadable(self, error) from error
 
 
-def walk(path: Path) -> Iterator[Source]:
-    """Every file at or under `path`, in a fixed order, looking into zips and following links."""
+def walk(path: Path, problems: list[str] | None = None) -> Iterator[Source]:
+    """Every file at or under `path`, in a fixed order, looking into zips and following links.
+
+    A folder or zip below `path` that cannot be read is added to `problems` if that is given, or else raises.
+    """
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
     if not path.is_dir():
         yield from _contents(path)
         return
 
-    def fail(error: OSError) -> None:
-        raise _unreadable(error.filename, error)
+    def report(error: InputError) -> None:
+        if problems is None:
+            raise error
+        problems.append(str(error))
 
     visited = set()
-    for folder, folders, names in os.walk(path, onerror=fail, followlinks=True):
+    for folder, folders, names in os.walk(
+        path, onerror=lambda error: report(_unreadable(error.filename, error)), followlinks=True
+    ):
         real = os.path.realpath(folder)
         if real in visited:  # A link may lead back up.
             folders.clear()
@@ -60,9 +67,11 @@ def walk(path: Path) -> Iterator[Source]:
         visited.add(real)
         folders[:] = sorted(name for name in folders if not _is_litter(name))
         parent = Path(folder)
-        for name in sorted(names):
-            if not _is_litter(name):
+        for name in sorted(name for name in names if not _is_litter(name)):
+            try:
                 yield from _contents(parent / name)
+            except InputError as error:
+                report(error)
 
 
 def _contents(path: Path) -> list[Source]:

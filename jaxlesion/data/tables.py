@@ -47,6 +47,7 @@ def read_table(source: Path | Source) -> pd.DataFrame:
         raise InputError(f"{source} is empty. A table needs a header row and a row for each image.")
     if repeated := sorted({name for name in header if name and header.count(name) > 1}):
         raise InputError(f"{source}, line {start}: two columns are named {some(repeated)}. Remove one.")
+    _check_quotes(source, text, rows)
     for line, cells in rows.items():
         if any(cells[len(header) :]):
             raise InputError(
@@ -100,6 +101,15 @@ def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
         if any(cells):
             yield line, cells
         line = reader.line_num + 1
+
+
+def _check_quotes(source: Source, text: str, rows: dict[int, list[str]]) -> None:
+    """A quote that is never closed would take the rows below it into one cell."""
+    lines = io.StringIO(text, newline="").readlines()
+    for line, following in itertools.pairwise([*rows, len(lines) + 1]):
+        spans_lines = following > line + 1 and re.search("[\r\n]", "".join(rows[line]))
+        if spans_lines and "".join(lines[line - 1 : following - 1]).count('"') % 2:
+            raise InputError(f"{source}, line {line}: a quote is left open. Close or remove it.")
 
 
 def _clean(cell: str) -> str:

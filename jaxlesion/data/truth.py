@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -39,9 +39,15 @@ class Truth:
     notes: tuple[str, ...]
 
 
-def gather_truth(folder: Path, sources: Iterable[Source], present: Collection[str]) -> Truth:
-    """Merges the truth tables among `sources`, given the ids of the images that are `present`."""
+def gather_truth(
+    folder: Path, sources: Iterable[Source], present: Collection[str], unread: Sequence[str]
+) -> Truth:
+    """Merges the truth tables among `sources`, given the ids of the images that are `present`.
+
+    `unread` are the problems met in listing the folder, which may be why it seems to have no table.
+    """
     tables, problems, notes = _read_tables(sources)
+    problems = [*unread, *problems]
     parsed = {}
     for source, table in tables.items():
         if labels.truth_form(table):
@@ -82,15 +88,11 @@ def gather_truth(folder: Path, sources: Iterable[Source], present: Collection[st
         if not parsed[source][1] and (repeats := len(tables[source]) - len(table.rows))
     ]
 
-    id_columns = labels.LESION_COLUMNS + labels.PATIENT_COLUMNS
-    # The main table comes first, so that its name for a lesion is the one reported.
-    ordered = sorted(tables, key=lambda source: source != main_source)
-    ids = [labels.parse_ids(tables[source]) for source in ordered if find_column(tables[source], id_columns)]
     return Truth(
         name=_recognise(main),
         columns=main.columns,
         rows=rows,
-        ids=pd.concat(ids, ignore_index=True) if ids else labels.parse_ids(tables[main_source][:0]),
+        ids=_gather_ids(tables, first=main_source),
         held_out=frozenset(image for table in aside.values() for image in table.rows["image"]),
         problems=tuple(problems),
         notes=tuple(notes),
@@ -101,10 +103,11 @@ def _read_tables(sources: Iterable[Source]) -> tuple[dict[Source, pd.DataFrame],
     """The tables about images, the problems in reading them, and notes on those passed over."""
     tables, problems, notes = {}, [], []
     for source in filter(is_table, sources):
-        # Licence texts and Kaggle's tables of pixels are told apart without parsing them.
-        if not _NAMES_AN_IMAGE_COLUMN.search(source.read(4096).replace(b"\0", b"")):
-            continue
         try:
+            # Kaggle's large tables of pixels are passed over unparsed. Without its zeros, UTF-16 gets
+            # as far as the message that says how to save it.
+            if not _NAMES_AN_IMAGE_COLUMN.search(source.read(4096).replace(b"\0", b"")):
+                continue
             table = read_table(source)
         except InputError as error:
             if source.suffix or "metadata" in source.name.lower():
@@ -117,11 +120,18 @@ def _read_tables(sources: Iterable[Source]) -> tuple[dict[Source, pd.DataFrame],
     return tables, problems, notes
 
 
+def _gather_ids(tables: dict[Source, pd.DataFrame], first: Source) -> pd.DataFrame:
+    """The rows of each table that names any lesion or patient. The earliest name for a lesion is reported."""
+    ids = [labels.parse_ids(tables[source]) for source in sorted(tables, key=lambda source: source != first)]
+    named = [rows for rows in ids if (rows[["lesion", "patient"]] != "").any(axis=None)]
+    return pd.concat(named or [ids[0][:0]], ignore_index=True)
+
+
 def _is_output(table: pd.DataFrame) -> bool:
     """Whether a run wrote this table, as a workdir may lie inside the data folder."""
-    scores = table[labels.class_columns(table)].head(100).apply(pd.to_numeric, errors="coerce")
-    fractional = (scores % 1 > 0).any(axis=1)
-    return {"fold", "part"} <= set(table.columns) or fractional.mean() > 0.5
+    scores = labels.numbers(table[labels.class_columns(table)].head(100))
+    fractional = ((scores > 0) & (scores < 1)).any(axis=1)
+    return {"fold", "part"} <= set(table.columns) or 2 * fractional.sum() > len(scores)
 
 
 def _is_held_out(source: Source, table: labels.Labels) -> bool:
