@@ -1,0 +1,42 @@
+"""ConvNeXt-Tiny (Liu et al., 2022), as in timm."""
+
+import flax.linen as nn
+import jax
+
+from jaxlesion.models.layers import Conv
+from jaxlesion.models.network import Architecture
+
+DEPTHS = (3, 3, 9, 3)
+
+
+def _normalize(x: jax.Array, name: str) -> jax.Array:
+    # Trained ConvNeXts have channels far from zero, which the one-pass variance would lose digits to.
+    return nn.LayerNorm(epsilon=1e-6, dtype=x.dtype, use_fast_variance=False, name=name)(x)
+
+
+class Block(nn.Module):
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        features = x.shape[-1]
+        y = _normalize(Conv(features, 7, depthwise=True, use_bias=True, name="conv_dw")(x), "norm")
+        y = nn.Dense(4 * features, dtype=x.dtype, name="fc1")(y.reshape(-1, features))
+        y = nn.Dense(features, dtype=x.dtype, name="fc2")(nn.gelu(y, approximate=False))
+        gamma = self.param("gamma", nn.initializers.constant(1e-6), (features,))
+        return x + gamma.astype(x.dtype) * y.reshape(x.shape)
+
+
+class Stage(nn.Module):
+    index: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+        if self.index == 0:
+            return _normalize(Conv(96, 4, 4, use_bias=True, name="conv")(x), "norm")
+        if self.index > 1:
+            x = Conv(2 * x.shape[-1], 2, 2, use_bias=True, name="conv")(_normalize(x, "norm"))
+        for block in range(DEPTHS[self.index - 1]):
+            x = Block(name=f"block{block}")(x)
+        return _normalize(x.mean((1, 2)), "pooled_norm") if self.index == 4 else x
+
+
+CONVNEXT_TINY = Architecture(Stage)

@@ -1,0 +1,64 @@
+"""The layers that the architectures share.
+
+Axes, here and everywhere: B batch, H height, W width, C channels, K classes, S shifts, M members, N rows.
+"""
+
+from collections.abc import Callable
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from jaxlesion.ops.convolution import convolve
+
+MOMENTUM = 0.9
+
+
+class Conv(nn.Module):
+    """A square convolution in its input's precision. Odd kernels are padded, even ones tile the image."""
+
+    features: int
+    size: int = 1
+    stride: int = 1
+    depthwise: bool = False
+    use_bias: bool = False
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        shape = (self.size, self.size, 1 if self.depthwise else x.shape[-1], self.features)
+        kernel = self.param("kernel", nn.initializers.he_normal(), shape)
+        padding = self.size // 2 if self.size % 2 else 0
+        x = convolve(x, kernel.astype(x.dtype), stride=self.stride, padding=padding)
+        if self.use_bias:
+            x = x + self.param("bias", nn.initializers.zeros, (self.features,)).astype(x.dtype)
+        return x
+
+
+class ConvNorm(nn.Module):
+    """Convolution, BatchNorm and an optional activation."""
+
+    features: int
+    size: int = 1
+    stride: int = 1
+    depthwise: bool = False
+    activation: Callable[[jax.Array], jax.Array] | None = None
+    epsilon: float = 1e-5
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+        x = Conv(self.features, self.size, self.stride, self.depthwise, name="conv")(x)
+        scale = self.param("scale", nn.initializers.ones, (self.features,))
+        bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        mean = self.variable("batch_stats", "mean", jnp.zeros, (self.features,))
+        variance = self.variable("batch_stats", "variance", jnp.ones, (self.features,))
+        if train:
+            wide = x.astype(jnp.float32)
+            centre = wide.mean((0, 1, 2))
+            spread = jnp.maximum((wide * wide).mean((0, 1, 2)) - centre * centre, 0)
+            mean.value = MOMENTUM * mean.value + (1 - MOMENTUM) * centre
+            variance.value = MOMENTUM * variance.value + (1 - MOMENTUM) * spread
+        else:
+            centre, spread = mean.value, variance.value
+        gain = scale * jax.lax.rsqrt(spread + self.epsilon)
+        x = (x * gain + (bias - centre * gain)).astype(x.dtype)
+        return self.activation(x) if self.activation else x

@@ -1,0 +1,22 @@
+"""A small network with no published weights, for the demo and for trying a config in seconds."""
+
+import flax.linen as nn
+import jax
+
+from jaxlesion.models.layers import ConvNorm
+from jaxlesion.models.network import Architecture
+
+CHANNELS = (12, 24, 32, 48, 64)
+
+
+class Stage(nn.Module):
+    index: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+        if self.index == 4:
+            return ConvNorm(CHANNELS[4], activation=nn.relu, name="unit")(x, train).mean((1, 2))
+        return ConvNorm(CHANNELS[self.index], 3, 2, activation=nn.relu, name="unit")(x, train)
+
+
+TINY = Architecture(Stage)

@@ -1,0 +1,57 @@
+"""Finds and reads a network's starting weights."""
+
+from pathlib import Path
+
+import huggingface_hub
+import jax
+import numpy as np
+import safetensors.numpy
+
+from jaxlesion.data.download import download
+from jaxlesion.errors import InputError
+from jaxlesion.models.convert import abstract_variables, from_published
+from jaxlesion.models.network import Variables
+from jaxlesion.models.torchfile import read_state_dict
+from jaxlesion.models.zoo import PUBLISHED
+from jaxlesion.runtime.files import cache_dir
+
+
+def fetch(name: str) -> Path:
+    """The published ImageNet weights. A file that the user put in the cache comes before the network."""
+    if name not in PUBLISHED:
+        raise InputError(f"{name} has no published weights. Set --config.train.weights=random.")
+    source = PUBLISHED[name].source
+    if "://" in source:
+        # torchvision ends a file's name with the start of its SHA-256.
+        target = cache_dir("weights") / source.rsplit("/", 1)[1]
+        return download(source, target, sha256_prefix=target.stem.rsplit("-", 1)[1])
+    target = cache_dir("weights") / f"{name}.safetensors"
+    if target.exists():
+        return target
+    cached = huggingface_hub.try_to_load_from_cache(source, "model.safetensors")
+    try:
+        return Path(cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(source, "model.safetensors"))
+    except Exception as error:  # The hub's client raises its own, its HTTP library's and the system's.
+        raise InputError(
+            f"The ImageNet weights of {name} could not be fetched ({type(error).__name__}). Download "
+            f"{huggingface_hub.hf_hub_url(source, 'model.safetensors')} and save it as {target}."
+        ) from error
+
+
+def read(name: str, path: Path) -> Variables:
+    """The variables in a safetensors or `torch.save` file that is laid out like the published one."""
+    if name not in PUBLISHED:
+        raise InputError(f"{name} cannot start from a file. Set --config.train.weights=random.")
+    try:
+        tensors = safetensors.numpy.load_file(path) if path.suffix == ".safetensors" else read_state_dict(path)
+    except Exception as error:  # A damaged pickle can raise nearly anything.
+        raise InputError(
+            f"{path} cannot be read as weights ({error}). Replace it with a copy of {PUBLISHED[name].source}."
+        ) from error
+    return from_published(name, tensors, path)
+
+
+def with_new_head(name: str, variables: Variables, classes: int) -> Variables:
+    """Swaps the head for one of zeros, so that the first gradients do not scramble the backbone."""
+    head = jax.tree.map(lambda s: np.zeros(s.shape, s.dtype), abstract_variables(name, classes)["params"]["head"])
+    return {**variables, "params": {**variables["params"], "head": head}}

@@ -1,0 +1,91 @@
+"""Every network by name: where its ImageNet weights are, and what their tensors are called there."""
+
+import dataclasses
+
+from jaxlesion.models.convnext import CONVNEXT_TINY
+from jaxlesion.models.googlenet import GOOGLENET
+from jaxlesion.models.mobilenet import MOBILENET_V2
+from jaxlesion.models.network import Architecture
+from jaxlesion.models.resnet import RESNET18, RESNET50
+from jaxlesion.models.tiny import TINY
+
+ARCHITECTURES: dict[str, Architecture] = {
+    "mobilenet_v2": MOBILENET_V2,
+    "googlenet": GOOGLENET,
+    "resnet18": RESNET18,
+    "resnet50": RESNET50,
+    "convnext_tiny": CONVNEXT_TINY,
+    "tiny": TINY,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Published:
+    """`source` is a Hugging Face repository or an address.
+
+    The first pattern of `modules` that matches one of our modules' paths gives its published name; a
+    BatchNorm's path ends in `/bn`. `unused` matches the published tensors that we have no use for.
+    """
+
+    source: str
+    modules: dict[str, str]
+    unused: str = r".*\.num_batches_tracked"
+
+
+_MOBILENET = {
+    r"stage0/stem/conv": "conv_stem",
+    r"stage0/stem/bn": "bn1",
+    r"stage0/block0_0/filter/bn": "blocks.0.0.bn1",
+    r"stage0/block0_0/project/conv": "blocks.0.0.conv_pw",
+    r"stage0/block0_0/project/bn": "blocks.0.0.bn2",
+    r"stage./block(.)_(.)/expand/conv": r"blocks.\1.\2.conv_pw",
+    r"stage./block(.)_(.)/expand/bn": r"blocks.\1.\2.bn1",
+    r"stage./block(.)_(.)/filter/conv": r"blocks.\1.\2.conv_dw",
+    r"stage./block(.)_(.)/filter/bn": r"blocks.\1.\2.bn2",
+    r"stage./block(.)_(.)/project/conv": r"blocks.\1.\2.conv_pwl",
+    r"stage./block(.)_(.)/project/bn": r"blocks.\1.\2.bn3",
+    r"stage4/widen/conv": "conv_head",
+    r"stage4/widen/bn": "bn2",
+    r"head": "classifier",
+}
+_RESNET = {
+    r"stage0/stem/(conv|bn)": r"\g<1>1",
+    r"stage(.)/block(.)/unit(.)/(conv|bn)": r"layer\1.\2.\4\3",
+    r"stage(.)/block0/shortcut/conv": r"layer\1.0.downsample.0",
+    r"stage(.)/block0/shortcut/bn": r"layer\1.0.downsample.1",
+    r"head": "fc",
+}
+_GOOGLENET = {
+    r"stage./(conv.)/(conv|bn)": r"\1.\2",
+    r"stage./(inception..)/branch1/(conv|bn)": r"\1.branch1.\2",
+    r"stage./(inception..)/(branch.)_(.)/(conv|bn)": r"\1.\2.\3.\4",
+    r"head": "fc",
+}
+_CONVNEXT = {
+    r"stage0/conv": "stem.0",
+    r"stage0/norm": "stem.1",
+    r"stage4/pooled_norm": "head.norm",
+    r"head": "head.fc",
+} | {
+    f"stage{stage + 1}/{ours}": f"stages.{stage}.{theirs}"
+    for stage in range(4)
+    for ours, theirs in {
+        r"norm": "downsample.0",
+        r"conv": "downsample.1",
+        r"block(.)": r"blocks.\1",
+        r"block(.)/(conv_dw|norm)": r"blocks.\1.\2",
+        r"block(.)/(fc.)": r"blocks.\1.mlp.\2",
+    }.items()
+}
+
+PUBLISHED = {
+    "mobilenet_v2": Published("timm/mobilenetv2_100.ra_in1k", _MOBILENET),
+    "googlenet": Published(
+        "https://download.pytorch.org/models/googlenet-1378be20.pth",
+        _GOOGLENET,
+        unused=r"aux[12]\..*|.*\.num_batches_tracked",
+    ),
+    "resnet18": Published("timm/resnet18.a1_in1k", _RESNET),
+    "resnet50": Published("timm/resnet50.a1_in1k", _RESNET),
+    "convnext_tiny": Published("timm/convnext_tiny.fb_in22k_ft_in1k", _CONVNEXT),
+}

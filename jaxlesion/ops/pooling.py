@@ -1,0 +1,49 @@
+"""Max pooling: XLA's own on accelerators, and maxima of slices on the CPU."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+
+from jaxlesion.ops.platform import by_platform
+from jaxlesion.ops.windows import Padding, pad, spread, taps
+
+
+def _xla(x: jax.Array, size: int, stride: int, padding: Padding) -> jax.Array:
+    return jax.lax.reduce_window(
+        x, -jnp.inf, jax.lax.max, (1, size, size, 1), (1, stride, stride, 1), ((0, 0), *padding, (0, 0))
+    )
+
+
+def _cpu(x: jax.Array, size: int, stride: int, padding: Padding) -> jax.Array:
+    shape = x.shape[1:3]
+
+    @jax.custom_vjp
+    def pool(x: jax.Array) -> jax.Array:
+        return functools.reduce(jnp.maximum, taps(pad(x, padding, -jnp.inf), size, stride))
+
+    def forward(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        # Of tied taps the first takes the whole gradient, as in XLA and PyTorch.
+        y = pool(x)
+        winner = jnp.zeros_like(y)
+        for tap, view in reversed(list(enumerate(taps(pad(x, padding, -jnp.inf), size, stride)))):
+            winner = jnp.where(view == y, tap, winner)
+        return y, winner
+
+    def backward(winner: jax.Array, cotangent: jax.Array) -> tuple[jax.Array]:
+        def won(tap: int, g: jax.Array, w: jax.Array) -> jax.Array:
+            return jnp.where(w == tap, g, 0)
+
+        return (spread(won, [cotangent, winner], shape, size, stride, padding),)
+
+    pool.defvjp(forward, backward)
+    return pool(x)
+
+
+_max_pool = by_platform("max_pool", cpu=_cpu, xla=_xla, static=("size", "stride", "padding"))
+
+
+def max_pool(x: jax.Array, size: int, *, stride: int, padding: int = 0, ceil: bool = False) -> jax.Array:
+    """Pools `[B, H, W, C]`. With `ceil`, a last window that overhangs the edge counts too."""
+    extra = [-(length + 2 * padding - size) % stride if ceil else 0 for length in x.shape[1:3]]
+    return _max_pool(x, size=size, stride=stride, padding=tuple((padding, padding + e) for e in extra))

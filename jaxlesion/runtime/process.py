@@ -1,0 +1,31 @@
+"""Settings for the whole process, which the commands make before JAX starts its threads."""
+
+import ctypes
+import platform
+
+from jaxlesion.runtime.files import cache_dir
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+def keep_freed_memory() -> None:
+    """Has glibc reuse large blocks.
+
+    XLA's CPU runtime allocates its scratch memory anew in each call. By default glibc maps and unmaps such
+    a block each time, and faulting its pages in again can cost as much as the arithmetic. Only the main
+    arena can hold a block above 64 MB, hence the single arena.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        mallopt(_M_ARENA_MAX, 1)
+
+
+def start() -> None:
+    keep_freed_memory()
+    import jax
+
+    if not jax.config.jax_compilation_cache_dir:
+        jax.config.update("jax_compilation_cache_dir", str(cache_dir("xla")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

@@ -1,0 +1,30 @@
+"""The shift ensemble (paper A, Eq. 3-5): each network scores its share of the lattice, and all is pooled."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+# score(member, rows [n], offsets [s, 2]) gives that member's softmax outputs, [n, s, K].
+Scorer = Callable[[int, np.ndarray, np.ndarray], np.ndarray]
+
+POOLINGS: dict[str, Callable[..., np.ndarray]] = {"mean": np.mean, "median": np.median}
+
+
+def pool(scores: Sequence[np.ndarray], pooling: str) -> np.ndarray:
+    """Pools each member's `[N, s, K]` into `[N, K]`. Medians do not sum to one."""
+    return POOLINGS[pooling](np.concatenate(scores, 1, dtype=np.float64), axis=1)
+
+
+def pooled_shares(score: Scorer, images: int, shares: Sequence[np.ndarray], pooling: str) -> np.ndarray:
+    """`[N, K]` from every offset of every member's share."""
+    return pool([score(member, np.arange(images), share) for member, share in enumerate(shares)], pooling)
+
+
+def table_scorer(table: np.ndarray, offsets: np.ndarray) -> Scorer:
+    """Looks scores up in `[N, M, S, K]`, which holds every member on each of `offsets`."""
+    position = {offset: index for index, offset in enumerate(map(tuple, offsets.tolist()))}
+
+    def score(member: int, rows: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        return table[rows[:, None], member, [position[offset] for offset in map(tuple, wanted.tolist())]]
+
+    return score

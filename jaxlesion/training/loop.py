@@ -1,0 +1,122 @@
+"""Trains one network, resumably, and keeps the epoch that does best on the validation rows."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+
+import jax
+import numpy as np
+from scipy import special
+
+from jaxlesion.errors import InputError
+from jaxlesion.evaluation import measures
+from jaxlesion.evaluation.decision import RULES, Decision
+from jaxlesion.models.network import Architecture, Variables
+from jaxlesion.runtime import checkpoints, progress
+from jaxlesion.runtime.mesh import shardings
+from jaxlesion.training import sampling
+from jaxlesion.training.recipe import Recipe
+from jaxlesion.training.step import make_step, training_network
+
+VALIDATION_MEASURES = (*RULES, "loss")
+
+
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    """Labelled images. `pixels` maps positions in `labels` to uint8 `[n, H, W, 3]`."""
+
+    pixels: Callable[[np.ndarray], np.ndarray]
+    labels: np.ndarray
+
+
+def _logits(forward: Callable, variables: Variables, rows: Rows, batch_size: int) -> np.ndarray:
+    count = len(rows.labels)
+    padded = np.arange(sampling.steps_per_epoch(count, batch_size) * batch_size) % count
+    return np.concatenate([forward(variables, rows.pixels(batch)) for batch in padded.reshape(-1, batch_size)])[:count]
+
+
+def _validation_measures(logits: np.ndarray, labels: np.ndarray, prior: np.ndarray, prevalence: np.ndarray) -> list:
+    """Each of `VALIDATION_MEASURES`: an accuracy under its own decision rule, and the class-balanced loss."""
+    softmax, classes = special.softmax(logits.astype(np.float64), 1), len(prior)
+    scores = {rule: Decision(tuple(prior), tuple(prevalence), rule).scores(softmax) for rule in RULES}
+    values = [getattr(measures, r)(measures.confusion(labels, scores[r].argmax(1), classes)) for r in RULES]
+    losses = -np.log(scores["balanced_accuracy"][np.arange(len(labels)), labels])
+    return [*values, np.average(losses, weights=1 / np.bincount(labels)[labels])]
+
+
+def _best_epoch(validation: np.ndarray, choose_by: str) -> int:
+    """The index of the best row of `validation`; of equals, the latest."""
+    values = validation[:, VALIDATION_MEASURES.index(choose_by)] * (-1 if choose_by == "loss" else 1)
+    return int(np.flatnonzero(values == values.max())[-1])
+
+
+def _require_finite(values: object, name: str, step: int) -> None:
+    if not np.isfinite(np.asarray(values)).all():
+        raise InputError(
+            f"Training {name} stopped at step {step}: the loss is not finite. "
+            "Lower --config.train.learning_rate, and use a new --workdir."
+        )
+
+
+def train(
+    seed: int,
+    architecture: Architecture,
+    variables: Variables,
+    recipe: Recipe,
+    training: Rows,
+    validation: Rows,
+    *,
+    name: str,
+    folder: Path,
+    checkpoint_steps: int,
+) -> tuple[Variables, dict]:
+    """The chosen epoch's variables, and the history. Resumes from the checkpoints in `folder`."""
+    classes = len(variables["params"]["head"]["bias"])
+    network = training_network(architecture, classes, recipe)
+    per_epoch = sampling.steps_per_epoch(len(training.labels), recipe.batch_size)
+    steps = recipe.epochs * per_epoch
+    prior, prevalence = (sampling.class_prior(training.labels, classes, b) for b in (recipe.balance, 0.0))
+    start, step_fn = make_step(network, recipe, steps)
+    batch, replicated = shardings()
+    forward = jax.jit(network.apply, in_shardings=(replicated, batch), out_shardings=replicated)
+    key = jax.random.key(seed)
+    kept = {
+        "best": jax.device_get(variables),
+        "losses": np.zeros(steps, np.float32),
+        "validation": np.zeros((recipe.epochs, len(VALIDATION_MEASURES))),
+    }
+    with checkpoints.manager(folder) as manager:
+        done, restored = checkpoints.restore(manager, {"state": start(variables), "kept": kept})
+        state, kept = restored.pop("state"), restored.pop("kept")
+        if done:
+            progress.say(f"{name}: resuming from step {done} of {steps}")
+        with progress.bar(f"train {name}", steps, unit="step", initial=done) as bar:
+            for epoch in range(done // per_epoch, recipe.epochs):
+                batches = sampling.epoch_batches(seed, epoch, training.labels, recipe.batch_size, recipe.balance)
+                first, end = epoch * per_epoch, (epoch + 1) * per_epoch
+                pixels = training.pixels(batches[max(done - first, 0)])
+                for step in range(max(done, first), end):
+                    state, loss = step_fn(key, state, pixels, training.labels[batches[step - first]])
+                    if step + 1 < end:  # The next batch is read while the device works on this one.
+                        pixels = training.pixels(batches[step + 1 - first])
+                    kept["losses"][step] = loss
+                    _require_finite(loss, name, step + 1)
+                    if step + 1 == end:
+                        logits = _logits(forward, state.variables, validation, recipe.batch_size)
+                        _require_finite(logits, name, step + 1)
+                        kept["validation"][epoch] = _validation_measures(logits, validation.labels, prior, prevalence)
+                        if _best_epoch(kept["validation"][: epoch + 1], recipe.choose_by) == epoch:
+                            kept["best"] = jax.tree.map(np.array, state.variables)
+                        progress.say(
+                            "{} epoch {}/{}: loss {:.3f}; validation balanced accuracy {:.3f}, accuracy {:.3f}, loss {:.3f}".format(
+                                name, epoch + 1, recipe.epochs, kept["losses"][first:end].mean(), *kept["validation"][epoch]
+                            )
+                        )
+                    if step + 1 == end or (step + 1) % checkpoint_steps == 0:
+                        checkpoints.save(manager, step + 1, {"state": state, "kept": kept})
+                    bar.update()
+    return kept["best"], {
+        "chosen_epoch": _best_epoch(kept["validation"], recipe.choose_by) + 1,
+        "loss": kept["losses"].reshape(recipe.epochs, -1).mean(1).tolist(),
+        "validation": dict(zip(VALIDATION_MEASURES, kept["validation"].T.tolist(), strict=True)),
+    }

@@ -1,0 +1,68 @@
+"""One jitted training step, sharded over the mesh."""
+
+from collections.abc import Callable
+from typing import Any
+
+import flax.struct
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxlesion.models.network import Architecture, Network, Variables
+from jaxlesion.runtime.mesh import shardings
+from jaxlesion.training.augment import augment
+from jaxlesion.training.optimizer import optimizer
+from jaxlesion.training.recipe import Recipe
+
+
+@flax.struct.dataclass
+class State:
+    variables: Variables
+    moments: Any
+    step: jax.Array
+
+
+Step = Callable[[jax.Array, State, Any, Any], tuple[State, jax.Array]]
+
+
+def training_network(architecture: Architecture, classes: int, recipe: Recipe) -> Network:
+    """Activations are bfloat16 on accelerators. Weights, statistics and logits are always float32."""
+    automatic = "float32" if jax.default_backend() == "cpu" else "bfloat16"
+    dtype = jnp.dtype(automatic if recipe.precision == "auto" else recipe.precision)
+    return Network(architecture, classes, recipe.frozen_stages, recipe.dropout, dtype)
+
+
+def make_step(network: Network, recipe: Recipe, steps: int) -> tuple[Callable[[Variables], State], Step]:
+    """`start(variables)`, and `step(key, state, images, labels)`, which uses up its state."""
+    rule = optimizer(recipe, steps)
+    batch, replicated = shardings()
+    frozen = {f"stage{index}" for index in range(network.frozen)}
+
+    def trainable(variables: Variables) -> Variables:
+        # Frozen stages are not differentiated at all, so the backward pass ends where they do.
+        return {name: params for name, params in variables["params"].items() if name not in frozen}
+
+    def start(variables: Variables) -> State:
+        return State(variables, rule.init(trainable(variables)), jnp.zeros((), jnp.int32))
+
+    def step(key: jax.Array, state: State, images: jax.Array, labels: jax.Array) -> tuple[State, jax.Array]:
+        augment_key, dropout_key = jax.random.split(jax.random.fold_in(key, state.step))
+        images = augment(augment_key, images, recipe.augmentation)
+
+        def with_params(params: Any) -> Variables:
+            return {**state.variables, "params": {**state.variables["params"], **params}}
+
+        def loss_fn(params: Variables) -> tuple[jax.Array, Any]:
+            logits, statistics = network.apply(
+                with_params(params), images, train=True, rngs={"dropout": dropout_key}, mutable=["batch_stats"]
+            )
+            return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean(), statistics
+
+        params = trainable(state.variables)
+        (loss, statistics), gradients = jax.value_and_grad(loss_fn, has_aux=True)(params)
+        updates, moments = rule.update(gradients, state.moments, params)
+        return State({**with_params(optax.apply_updates(params, updates)), **statistics}, moments, state.step + 1), loss
+
+    return jax.jit(start, out_shardings=replicated), jax.jit(
+        step, in_shardings=(replicated, replicated, batch, batch), out_shardings=replicated, donate_argnums=1
+    )
