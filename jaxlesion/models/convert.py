@@ -65,7 +65,9 @@ def from_published(name: str, tensors: Mapping[str, np.ndarray], origin: object 
         )
     return traverse_util.unflatten_dict(
         {
-            path: np.ascontiguousarray(given[key].transpose(np.argsort(_TORCH_AXES[given[key].ndim])), np.float32)
+            path: np.ascontiguousarray(
+                given[key].transpose(np.argsort(_TORCH_AXES[given[key].ndim])), np.float32
+            )
             for path, key in names.items()
         }
     )

@@ -44,7 +44,9 @@ def _read_zip(path: Path) -> tuple[dict, dict[str, np.ndarray]]:
         root = archive.namelist()[0].split("/")[0]
         reader = _WeightsOnly(io.BytesIO(archive.read(f"{root}/data.pkl")))
         tensors = reader.load()
-        return tensors, {k: np.frombuffer(archive.read(f"{root}/data/{k}"), t) for k, t in reader.dtypes.items()}
+        return tensors, {
+            k: np.frombuffer(archive.read(f"{root}/data/{k}"), t) for k, t in reader.dtypes.items()
+        }
 
 
 def _read_stream(path: Path) -> tuple[dict, dict[str, np.ndarray]]:

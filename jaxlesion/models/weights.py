@@ -10,9 +10,9 @@ import safetensors.numpy
 from jaxlesion.data.download import download
 from jaxlesion.errors import InputError
 from jaxlesion.models.convert import abstract_variables, from_published
-from jaxlesion.models.network import Variables
+from jaxlesion.models.network import Network, Variables
 from jaxlesion.models.torchfile import read_state_dict
-from jaxlesion.models.zoo import PUBLISHED
+from jaxlesion.models.zoo import ARCHITECTURES, PUBLISHED
 from jaxlesion.runtime.files import cache_dir
 
 
@@ -30,7 +30,11 @@ def fetch(name: str) -> Path:
         return target
     cached = huggingface_hub.try_to_load_from_cache(source, "model.safetensors")
     try:
-        return Path(cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(source, "model.safetensors"))
+        return Path(
+            cached
+            if isinstance(cached, str)
+            else huggingface_hub.hf_hub_download(source, "model.safetensors")
+        )
     except Exception as error:  # The hub's client raises its own, its HTTP library's and the system's.
         raise InputError(
             f"The ImageNet weights of {name} could not be fetched ({type(error).__name__}). Download "
@@ -43,7 +47,9 @@ def read(name: str, path: Path) -> Variables:
     if name not in PUBLISHED:
         raise InputError(f"{name} cannot start from a file. Set --config.train.weights=random.")
     try:
-        tensors = safetensors.numpy.load_file(path) if path.suffix == ".safetensors" else read_state_dict(path)
+        tensors = (
+            safetensors.numpy.load_file(path) if path.suffix == ".safetensors" else read_state_dict(path)
+        )
     except Exception as error:  # A damaged pickle can raise nearly anything.
         raise InputError(
             f"{path} cannot be read as weights ({error}). Replace it with a copy of {PUBLISHED[name].source}."
@@ -53,5 +59,14 @@ def read(name: str, path: Path) -> Variables:
 
 def with_new_head(name: str, variables: Variables, classes: int) -> Variables:
     """Swaps the head for one of zeros, so that the first gradients do not scramble the backbone."""
-    head = jax.tree.map(lambda s: np.zeros(s.shape, s.dtype), abstract_variables(name, classes)["params"]["head"])
+    head = jax.tree.map(
+        lambda s: np.zeros(s.shape, s.dtype), abstract_variables(name, classes)["params"]["head"]
+    )
     return {**variables, "params": {**variables["params"], "head": head}}
+
+
+def random(name: str, seed: int) -> Variables:
+    """Each layer's own initial values."""
+    # The default generator takes far longer to compile, once for each layer.
+    key = jax.random.key(seed, impl="rbg")
+    return jax.jit(Network(ARCHITECTURES[name], 1).init)(key, np.zeros((1, 32, 32, 3), np.float32))

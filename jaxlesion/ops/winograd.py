@@ -39,7 +39,9 @@ def pays(shape: tuple[int, ...], features: int) -> bool:
 
 def _mix(matrix: np.ndarray, parts: Sequence[jax.Array] | jax.Array, axis: int = 0) -> jax.Array:
     """`matrix @ parts` as sums of scaled slices, which skip the zeros and fuse."""
-    rows = [total(parts[i] if c == 1 else float(c) * parts[i] for i, c in enumerate(row) if c) for row in matrix]
+    rows = [
+        total(parts[i] if c == 1 else float(c) * parts[i] for i, c in enumerate(row) if c) for row in matrix
+    ]
     return jnp.stack(rows, axis)
 
 
@@ -56,7 +58,9 @@ def _convolve_tiles(tiles: jax.Array, kernel: jax.Array, shape: tuple[int, ...])
     batch, height, width, _ = shape
     flat = einops.rearrange(kernel, "i j c f -> (j i) (c f)")
     products = tiles @ (_G_2D.astype(kernel.dtype) @ flat).reshape(36, *kernel.shape[2:])
-    products = einops.rearrange(products, "(j i) (b h w) f -> j i b h w f", j=6, b=batch, h=-(-height // TILE))
+    products = einops.rearrange(
+        products, "(j i) (b h w) f -> j i b h w f", j=6, b=batch, h=-(-height // TILE)
+    )
     y = _mix(_A.T, _mix(_A.T, products, axis=4), axis=2)
     return einops.rearrange(y, "b h i w j f -> b (h i) (w j) f")[:, :height, :width]
 

@@ -20,11 +20,11 @@ _FEW_LESIONS = 5
 def comparison(results: Mapping[str, Result], *, title: str, against: str | None = None) -> None:
     """Prints a row for each method, and then their paired differences from the method `against`."""
     headings = ["Method", "Balanced accuracy\n[95% interval]", *_OVERALL.values()]
-    _table(title, headings, [_overall(method, result, "") for method, result in results.items()])
+    table(title, headings, [_overall(method, result, "") for method, result in results.items()])
     others = [method for method in results if method != against]
     if against is not None and others:
         rows = [_overall(method, results[method]["difference"], "+") for method in others]
-        _table(f"Paired difference from {against}", headings, rows)
+        table(f"Paired difference from {against}", headings, rows)
 
 
 def per_class(result: Result, *, title: str) -> None:
@@ -39,9 +39,20 @@ def per_class(result: Result, *, title: str) -> None:
         ]
         for name, own in classes.items()
     ]
-    _table(title, ["Class", "Images", "Sensitivity\n[95% interval]", *_PER_CLASS.values()], rows)
+    table(title, ["Class", "Images", "Sensitivity\n[95% interval]", *_PER_CLASS.values()], rows)
     if few := [name for name, own in classes.items() if 0 < own["lesions"] < _FEW_LESIONS]:
         note(f"Intervals are too narrow for classes with under {_FEW_LESIONS} lesions: {', '.join(few)}.")
+
+
+def spread(results: Mapping[str, Result], *, title: str) -> None:
+    """Prints each method's mean and standard deviation over several results."""
+    columns = {"balanced_accuracy": "Balanced\naccuracy", **_OVERALL}
+
+    def cell(value: Result) -> str:
+        return f"{_figure(value['mean'])} ({_figure(value['sd'])})"
+
+    rows = [[method, *(cell(result[name]) for name in columns)] for method, result in results.items()]
+    table(f"{title}: mean (standard deviation)", ["Method", *columns.values()], rows)
 
 
 def note(message: str) -> None:
@@ -70,14 +81,14 @@ def _text(words: str, style: str = "") -> Text:
     return Text(words.encode(encoding, "backslashreplace").decode(encoding), style)
 
 
-def _table(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1), pad_edge=False)
+def table(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1), pad_edge=False)
     for position, heading in enumerate(headings):
-        table.add_column(heading, justify="right" if position else "left")
+        grid.add_column(heading, justify="right" if position else "left")
     for row in rows:
-        table.add_row(*map(_text, row))
+        grid.add_row(*map(_text, row))
     # With no limit on its width the table takes what it needs, and rich never shortens a cell.
     console = Console(width=sys.maxsize)
     console.print(_text(title, "bold"))
-    console.print(table)
+    console.print(grid)
     console.print()

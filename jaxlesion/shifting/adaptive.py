@@ -53,7 +53,12 @@ def median_settled(samples: Sequence[np.ndarray], sizes: Sequence[int], confiden
 
 
 def adaptive_shares(
-    score: Scorer, images: int, shares: Sequence[np.ndarray], pooling: str, weights: np.ndarray, confidence: float
+    score: Scorer,
+    images: int,
+    shares: Sequence[np.ndarray],
+    pooling: str,
+    weights: np.ndarray,
+    confidence: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Estimates `pooled_shares`, for the decision `argmax(pooled * weights)`.
 

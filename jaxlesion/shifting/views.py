@@ -40,7 +40,9 @@ def view_scores(
     return scores.reshape(-1, *one.shape[1:])[: len(views)]
 
 
-def shift_scores(apply_fn: Apply, image: ArrayLike, offsets: ArrayLike, *, chunk: int | None = None) -> jax.Array:
+def shift_scores(
+    apply_fn: Apply, image: ArrayLike, offsets: ArrayLike, *, chunk: int | None = None
+) -> jax.Array:
     """What `apply_fn` gives for `jnp.roll(image, (dy, dx), (0, 1))`, for each row `(dy, dx)` of `offsets`.
 
     Args:

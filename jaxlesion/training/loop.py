@@ -32,10 +32,14 @@ class Rows:
 def _logits(forward: Callable, variables: Variables, rows: Rows, batch_size: int) -> np.ndarray:
     count = len(rows.labels)
     padded = np.arange(sampling.steps_per_epoch(count, batch_size) * batch_size) % count
-    return np.concatenate([forward(variables, rows.pixels(batch)) for batch in padded.reshape(-1, batch_size)])[:count]
+    return np.concatenate(
+        [forward(variables, rows.pixels(batch)) for batch in padded.reshape(-1, batch_size)]
+    )[:count]
 
 
-def _validation_measures(logits: np.ndarray, labels: np.ndarray, prior: np.ndarray, prevalence: np.ndarray) -> list:
+def _validation_measures(
+    logits: np.ndarray, labels: np.ndarray, prior: np.ndarray, prevalence: np.ndarray
+) -> list:
     """Each of `VALIDATION_MEASURES`: an accuracy under its own decision rule, and the class-balanced loss."""
     softmax, classes = special.softmax(logits.astype(np.float64), 1), len(prior)
     scores = {rule: Decision(tuple(prior), tuple(prevalence), rule).scores(softmax) for rule in RULES}
@@ -92,7 +96,9 @@ def train(
             progress.say(f"{name}: resuming from step {done} of {steps}")
         with progress.bar(f"train {name}", steps, unit="step", initial=done) as bar:
             for epoch in range(done // per_epoch, recipe.epochs):
-                batches = sampling.epoch_batches(seed, epoch, training.labels, recipe.batch_size, recipe.balance)
+                batches = sampling.epoch_batches(
+                    seed, epoch, training.labels, recipe.batch_size, recipe.balance
+                )
                 first, end = epoch * per_epoch, (epoch + 1) * per_epoch
                 pixels = training.pixels(batches[max(done - first, 0)])
                 for step in range(max(done, first), end):
@@ -104,12 +110,18 @@ def train(
                     if step + 1 == end:
                         logits = _logits(forward, state.variables, validation, recipe.batch_size)
                         _require_finite(logits, name, step + 1)
-                        kept["validation"][epoch] = _validation_measures(logits, validation.labels, prior, prevalence)
+                        kept["validation"][epoch] = _validation_measures(
+                            logits, validation.labels, prior, prevalence
+                        )
                         if _best_epoch(kept["validation"][: epoch + 1], recipe.choose_by) == epoch:
                             kept["best"] = jax.tree.map(np.array, state.variables)
                         progress.say(
                             "{} epoch {}/{}: loss {:.3f}; validation balanced accuracy {:.3f}, accuracy {:.3f}, loss {:.3f}".format(
-                                name, epoch + 1, recipe.epochs, kept["losses"][first:end].mean(), *kept["validation"][epoch]
+                                name,
+                                epoch + 1,
+                                recipe.epochs,
+                                kept["losses"][first:end].mean(),
+                                *kept["validation"][epoch],
                             )
                         )
                     if step + 1 == end or (step + 1) % checkpoint_steps == 0:

@@ -30,6 +30,10 @@ def optimizer(recipe: Recipe, steps: int) -> optax.GradientTransformation:
     if recipe.optimizer == "adamw":
         rule = optax.adamw(rate, b1=recipe.momentum, weight_decay=recipe.weight_decay, mask=kernels)
     else:
-        rule = optax.chain(optax.add_decayed_weights(recipe.weight_decay, kernels), optax.sgd(rate, recipe.momentum))
-    head = optax.masked(optax.scale(recipe.head_rate), lambda params: {name: name == "head" for name in params})
+        rule = optax.chain(
+            optax.add_decayed_weights(recipe.weight_decay, kernels), optax.sgd(rate, recipe.momentum)
+        )
+    head = optax.masked(
+        optax.scale(recipe.head_rate), lambda params: {name: name == "head" for name in params}
+    )
     return optax.chain(rule, head)

@@ -54,14 +54,20 @@ def make_step(network: Network, recipe: Recipe, steps: int) -> tuple[Callable[[V
 
         def loss_fn(params: Variables) -> tuple[jax.Array, Any]:
             logits, statistics = network.apply(
-                with_params(params), images, train=True, rngs={"dropout": dropout_key}, mutable=["batch_stats"]
+                with_params(params),
+                images,
+                train=True,
+                rngs={"dropout": dropout_key},
+                mutable=["batch_stats"],
             )
             return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean(), statistics
 
         params = trainable(state.variables)
         (loss, statistics), gradients = jax.value_and_grad(loss_fn, has_aux=True)(params)
         updates, moments = rule.update(gradients, state.moments, params)
-        return State({**with_params(optax.apply_updates(params, updates)), **statistics}, moments, state.step + 1), loss
+        return State(
+            {**with_params(optax.apply_updates(params, updates)), **statistics}, moments, state.step + 1
+        ), loss
 
     return jax.jit(start, out_shardings=replicated), jax.jit(
         step, in_shardings=(replicated, replicated, batch, batch), out_shardings=replicated, donate_argnums=1

@@ -1,0 +1,20 @@
+"""All of HAM10000 on a laptop's CPU: MobileNetV2 and ResNet-18, with adaptive shifting.
+
+    python -m jaxlesion.main --config=configs/ham_quick.py [--config.data.dir=DIR]
+
+Takes under 30 minutes on 2 cores. BENCHMARKS.md has the measured time and scores.
+"""
+
+from ml_collections import ConfigDict
+
+import jaxlesion
+
+
+def get_config() -> ConfigDict:
+    config = jaxlesion.defaults()
+    config.members = ("mobilenet_v2", "resnet18")
+    config.data.size = 128
+    config.train.epochs = {"mobilenet_v2": 8, "resnet18": 6}
+    config.train.learning_rate = {"mobilenet_v2": 1e-3, "resnet18": 2e-3}
+    config.train.frozen_stages = 2
+    return config

@@ -1,0 +1,97 @@
+"""The command line: flags and dispatch."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from jaxlesion.errors import InputError
+from jaxlesion.pipeline.settings import SHIFT_MODES
+
+_OVERRIDE = "--config."
+
+
+def _parser() -> argparse.ArgumentParser:
+    """Each command is the function of its name in `jaxlesion.commands`, and its flags are the arguments."""
+    parser = argparse.ArgumentParser(
+        prog="jaxlesion", description="Dermoscopy image classification. For research, not diagnosis."
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, summary: str, *, json: bool = False) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if json:
+            sub.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
+        return sub
+
+    run = command("run", "Train and score a config. This is the default command.")
+    run.add_argument("--config", required=True, help="a file, or a packaged name such as demo")
+    run.add_argument("--workdir", type=Path, help="where results go (default: runs/<config>)")
+    run.epilog = "Change any setting with --config.<section>.<name>=VALUE, such as --config.data.dir=DIR."
+
+    inspect = command("inspect", "Show what a data folder holds.", json=True)
+    inspect.add_argument("folder", type=Path)
+
+    predict = command("predict", "Classify images with a fitted model.")
+    predict.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="files, folders or zips")
+    predict.add_argument("--model", required=True, type=Path, help="a run's workdir")
+    predict.add_argument("--output", required=True, type=Path, help="the CSV file to write")
+    predict.add_argument("--format", choices=("table", "isic"), default="table")
+    predict.add_argument("--shifts", choices=SHIFT_MODES, help="default: as in the run")
+
+    score = command("score", "Measure predictions against the truth.", json=True)
+    score.add_argument("truth", type=Path)
+    score.add_argument("predictions", type=Path)
+    score.add_argument("--groups", type=Path, help="a table that gives each image's lesion")
+    score.add_argument("--against", type=Path, help="other predictions, for paired differences")
+
+    benchmark = command("benchmark", "Time jaxlesion beside its peers.", json=True)
+    benchmark.add_argument(
+        "cases", nargs="*", metavar="CASE", help="lattice, adaptive or training (default: all)"
+    )
+    benchmark.add_argument("--networks", type=lambda text: text.split(","), help="for lattice and training")
+    benchmark.add_argument("--size", type=int, default=224, help="pixels, for lattice and training")
+    benchmark.add_argument("--model", type=Path, help="a run's workdir, for adaptive")
+    benchmark.add_argument("--data", type=Path, help="the run's data folder, if it has moved")
+    benchmark.add_argument("--images", type=int, default=100, help="how many test images, for adaptive")
+    benchmark.add_argument("--compile", action="store_true", help="add torch.compile, which takes minutes")
+    return parser
+
+
+def _take_overrides(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """Takes out `--config.a=V`, `--config.a V`, and a bare `--config.a`, which means True."""
+    waiting, rest, overrides = list(arguments), [], {}
+    while waiting:
+        argument = waiting.pop(0)
+        if not argument.startswith(_OVERRIDE):
+            rest.append(argument)
+            continue
+        key, equals, value = argument.removeprefix(_OVERRIDE).partition("=")
+        if not equals:
+            value = waiting.pop(0) if waiting and not waiting[0].startswith("--") else "True"
+        overrides[key] = value
+    return rest, overrides
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if arguments[0].startswith("-") and arguments[0] not in ("-h", "--help"):
+        arguments.insert(0, "run")
+    extra = {}
+    if arguments[0] == "run":
+        arguments, extra["overrides"] = _take_overrides(arguments)
+    flags = vars(_parser().parse_args(arguments)) | extra
+    name = flags.pop("command")
+    try:
+        return getattr(importlib.import_module(f"jaxlesion.commands.{name}"), name)(**flags)
+    except (InputError, OSError) as error:
+        print(f"jaxlesion: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("jaxlesion: stopped.", file=sys.stderr)
+        return 130
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,114 @@
+"""Paper A's experiments on one split: the compared methods, the spread over partitions, and the sweep."""
+
+import dataclasses
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxlesion.evaluation import measures
+from jaxlesion.evaluation.decision import RULES
+from jaxlesion.evaluation.intervals import evaluate
+from jaxlesion.pipeline.model import NO_SHIFT, Model, Shifting
+from jaxlesion.pipeline.scoring import Scoring
+from jaxlesion.shifting.ensemble import POOLINGS, Scorer, pool, pooled_shares
+
+CONTROL = "unshifted_ensemble"
+FINAL = "final"
+OVERALL = (
+    "balanced_accuracy",
+    "accuracy",
+    "macro_f1",
+    "macro_auc",
+    "macro_specificity",
+    "macro_precision",
+    "macro_mcc",
+)
+
+
+def spread(results: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, float | None]]:
+    """The mean and standard deviation of each overall measure over several results."""
+    columns = {name: [result[name] for result in results if result[name] is not None] for name in OVERALL}
+    return {
+        name: {
+            "mean": float(np.mean(values)) if values else None,
+            "sd": float(np.std(values, ddof=1)) if len(values) > 1 else None,
+        }
+        for name, values in columns.items()
+    }
+
+
+def methods(scoring: Scoring, lattice: Scorer | None) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Each method's decision scores, and the shifts that the final one used.
+
+    `lattice` is the table of every member on every offset. Without it, only the final method is shifted.
+    """
+    model, count = scoring.model, len(scoring.rows)
+    rows, names = np.arange(count), list(model.networks)
+    unshifted = scoring.table("unshifted", NO_SHIFT)
+    pooled = {name: unshifted(member, rows, NO_SHIFT)[:, 0] for member, name in enumerate(names)}
+    pooled[CONTROL] = model.pool(unshifted, count, "none")[0]
+    if lattice:
+        for pooling in POOLINGS:
+            for member, name in enumerate(names):
+                pooled[f"{name}_shifted_{pooling}"] = pool(
+                    [lattice(member, rows, model.shifting.offsets)], pooling
+                )
+            shares = model.shifting.shares(len(names))
+            pooled[f"shifted_ensemble_{pooling}"] = pooled_shares(lattice, count, shares, pooling)
+    known = unshifted if model.shifting.mode == "none" else lattice
+    pooled[FINAL], shifts = model.pool(known, count) if known else scoring.pooled()
+    scores = {name: model.decision.scores(values) for name, values in pooled.items()}
+    (other,) = set(RULES) - {model.decision.rule}
+    scores[f"{FINAL}_for_{other}"] = dataclasses.replace(model.decision, rule=other).scores(pooled[FINAL])
+    return scores, shifts
+
+
+def _partition_scores(
+    model: Model, shifting: Shifting, table: Scorer, images: int, draws: int
+) -> list[np.ndarray]:
+    return [
+        model.decision.scores(
+            pooled_shares(table, images, shifting.shares(len(model.networks), draw), shifting.pooling)
+        )
+        for draw in range(draws)
+    ]
+
+
+def partitions(scoring: Scoring, lattice: Scorer, draws: int) -> dict[str, dict]:
+    """For each pooling, the spread of the shifted ensemble's measures over random partitions."""
+    model, labels = scoring.model, scoring.fold.catalog.labels[scoring.rows]
+    spreads = {}
+    for pooling in POOLINGS:
+        shifting = dataclasses.replace(model.shifting, pooling=pooling)
+        scores = _partition_scores(model, shifting, lattice, len(labels), draws)
+        results = evaluate(
+            labels, {str(n): s for n, s in enumerate(scores)}, scoring.rows, model.classes, resamples=0
+        )
+        spreads[f"shifted_ensemble_{pooling}"] = spread(list(results.values()))
+    return spreads
+
+
+def sweep(
+    scoring: Scoring, rhos: Sequence[float], strides: Sequence[int], draws: int
+) -> list[dict[str, float]]:
+    """The paper's Fig. 3: for each `rho` and stride, the mean and median accuracy over random partitions.
+
+    All cells come from one table over the union of their lattices. A lattice too small to share has no cell.
+    """
+    model, labels = scoring.model, scoring.fold.catalog.labels[scoring.rows]
+    cells = [
+        dataclasses.replace(model.shifting, rho=r, stride=s) for r, s in itertools.product(rhos, strides)
+    ]
+    cells = [cell for cell in cells if len(cell.offsets) >= len(model.networks)]
+    table = scoring.table("sweep", np.unique(np.concatenate([cell.offsets for cell in cells]), axis=0))
+    rows = []
+    for cell in cells:
+        decisions = map(measures.top_class, _partition_scores(model, cell, table, len(labels), draws))
+        tables = np.stack([measures.confusion(labels, decided, len(model.classes)) for decided in decisions])
+        row = {"rho": cell.rho, "stride": cell.stride, "shifts": len(cell.offsets)}
+        for name, summary in itertools.product(RULES, POOLINGS):
+            row[f"{summary}_{name}"] = float(POOLINGS[summary](getattr(measures, name)(tables)))
+        rows.append(row)
+    return rows

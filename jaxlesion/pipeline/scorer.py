@@ -1,0 +1,53 @@
+"""Runs trained networks on shifted views, with one compiled program for each architecture."""
+
+import functools
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+
+from jaxlesion.models.network import Network, Variables
+from jaxlesion.shifting.ensemble import Scorer
+from jaxlesion.shifting.views import default_chunk, view_scores
+
+# Shapes never change, so nothing is compiled twice and no image's arithmetic depends on its company.
+BLOCK_IMAGES = 256
+_CALL_CHUNKS = 64
+
+
+@functools.partial(jax.jit, static_argnames=("network", "chunk"))
+def _softmax(
+    network: Network, variables: Variables, images: jax.Array, views: jax.Array, count: jax.Array, chunk: int
+) -> jax.Array:
+    return view_scores(lambda x: jax.nn.softmax(network.apply(variables, x)), images, views, chunk, count)
+
+
+def _padded(array: np.ndarray, length: int) -> np.ndarray:
+    padded = np.zeros((length, *array.shape[1:]), array.dtype)
+    padded[: len(array)] = array
+    return padded
+
+
+def network_scorer(members: Sequence[tuple[Network, Sequence[Variables]]], pixels: np.ndarray) -> Scorer:
+    """Scores up to `BLOCK_IMAGES` of uint8 `pixels`. A member with several sets of variables averages them."""
+    images = jax.device_put(_padded(pixels, BLOCK_IMAGES))
+    chunk = default_chunk(*pixels.shape[1:3])
+    capacity = _CALL_CHUNKS * chunk
+
+    def score(member: int, rows: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        network, fitted = members[member]
+        views = np.column_stack([rows.repeat(len(offsets)), np.tile(offsets, (len(rows), 1))]).astype(
+            np.int32
+        )
+        calls = [views[start : start + capacity] for start in range(0, len(views), capacity)]
+        scores = [
+            [
+                _softmax(network, variables, images, _padded(call, capacity), len(call), chunk)
+                for call in calls
+            ]
+            for variables in fitted
+        ]
+        mean = np.mean([np.concatenate(parts)[: len(views)] for parts in scores], 0)
+        return mean.reshape(len(rows), len(offsets), -1)
+
+    return score

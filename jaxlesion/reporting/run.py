@@ -1,0 +1,65 @@
+"""What a run prints when it ends, from the content of `metrics.json`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jaxlesion.reporting import terminal
+
+_SHIFTS = {
+    "adaptive": "shifts adaptively, which approximates the full lattice",
+    "all": "uses the full lattice",
+    "none": "uses no shifts",
+}
+
+
+def show(metrics: Mapping[str, Any], *, control: str, final: str) -> None:
+    data, protocol, splits = metrics["data"], metrics["protocol"], metrics["splits"]
+    for split in splits:
+        label = f"Split {split['fold']}, by" if len(splits) > 1 else "Split by"
+        terminal.note(
+            f"{label} {protocol['split_by']}: {split['images']['test']:,} test images, of which "
+            f"{split['leak']:.1%} show a lesion that is also in training.\n"
+        )
+        if "sweep" in split:
+            _sweep(split["sweep"], protocol["rule"])
+        if "methods" not in split:
+            _validation(split["training"])
+            continue
+        terminal.comparison(
+            split["methods"], title=f"Test images (leak {split['leak']:.1%})", against=control
+        )
+        if "partitions" in split:
+            terminal.spread(split["partitions"], title=f"Over {protocol['partitions']} random partitions")
+        terminal.per_class(split["methods"][final], title=f"Classes, for {final}")
+        terminal.note(
+            f"{final} {_SHIFTS[protocol['shifts']]}: {split['shifts']['mean']:.1f} of "
+            f"{split['shifts']['lattice']} shifts an image, pooled by {protocol['pooling']}. "
+            f"Decisions aim at {protocol['rule'].replace('_', ' ')}.\n"
+        )
+    if len(splits) > 1 and metrics["summary"]:
+        leak = sum(split["leak"] for split in splits) / len(splits)
+        terminal.spread(metrics["summary"], title=f"Over {len(splits)} splits (leak {leak:.1%})")
+        terminal.note("The splits share images, so the deviation is not a standard error.")
+    for note in data["notes"]:
+        terminal.note(note)
+    terminal.note(f"Data: {data['name']}, {data['images']:,} images. {data['licence']}")
+    terminal.note("For research, not diagnosis.")
+
+
+def _validation(training: Mapping[str, Any]) -> None:
+    rows = []
+    for name, history in training.items():
+        epoch = history["chosen_epoch"]
+        rows.append(
+            [name, str(epoch), *(f"{values[epoch - 1]:.3f}" for values in history["validation"].values())]
+        )
+    headings = ["Member", "Epoch", "Balanced accuracy", "Accuracy", "Loss"]
+    terminal.table("Validation images (the test images were not scored)", headings, rows)
+
+
+def _sweep(cells: Sequence[Mapping[str, float]], measure: str) -> None:
+    values = {(cell["rho"], cell["stride"]): f"{cell[f'mean_{measure}']:.3f}" for cell in cells}
+    rhos, strides = (sorted(set(axis)) for axis in zip(*values, strict=True))
+    rows = [[f"{rho:g}", *(values.get((rho, stride), "") for stride in strides)] for rho in rhos]
+    title = f"Sweep on validation images: mean {measure.replace('_', ' ')}"
+    terminal.table(title, ["rho", *(f"R={stride}" for stride in strides)], rows)
