@@ -1,11 +1,14 @@
 import os
 from pathlib import Path
 
+import jax
 import pytest
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+# Accelerators otherwise multiply float32 with fewer digits than the tests' tolerances allow.
+jax.config.update("jax_default_matmul_precision", "highest")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -1,11 +1,11 @@
 """Work on many files at once. Threads suffice, as Pillow, zlib and hashlib release the interpreter."""
 
 import collections
-import os
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+from jaxlesion.runtime.process import CORES
 from jaxlesion.runtime.progress import bar
 
 Item = TypeVar("Item")
@@ -19,8 +19,7 @@ def map_images(
     function: Callable[[Item], Result], items: Sequence[Item], description: str
 ) -> Generator[Result, None, None]:
     """`map` on all cores, in order, with a progress bar. Only a few results wait in memory."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = min(cores, _MOST_THREADS)
+    threads = min(CORES, _MOST_THREADS)
     starts = range(0, len(items), _CHUNK)
     waiting: collections.deque[Future[list[Result]]] = collections.deque()
     with ThreadPoolExecutor(threads) as pool, bar(description, len(items), unit="image") as progress:

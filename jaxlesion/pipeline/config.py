@@ -85,7 +85,9 @@ def _run_file(name: str) -> dict:
 
 def _parse(key: str, text: str) -> Any:
     default = SETTINGS[key].default
-    if isinstance(default, str) and not text.startswith("{"):
+    if SETTINGS[key].per_network and text.startswith("{"):
+        return _literal(text)
+    if isinstance(default, str):
         return text
     if isinstance(default, tuple):
         items = [item.strip(" '\"") for item in text.strip("()[] ").split(",")]

@@ -1,9 +1,12 @@
 """Settings for the whole process, which the commands make before JAX starts its threads."""
 
 import ctypes
+import os
 import platform
 
 from jaxlesion.runtime.files import cache_dir
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 

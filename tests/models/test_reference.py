@@ -1,0 +1,88 @@
+"""Each network against the stored outputs of timm or torchvision."""
+
+import collections
+import json
+import pickle
+import sys
+import types
+
+import jax
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from jaxlesion.models import weights
+from jaxlesion.models.network import Network
+from jaxlesion.models.zoo import ARCHITECTURES, PUBLISHED
+from tests.models.make_reference import FOLDER, KEPT_LOGITS, SHAPES, pictures, seeded_state_dict
+
+
+def save_like_torch(path, tensors, monkeypatch):
+    """The stream format of `torch.save`, which the published GoogLeNet has."""
+    torch, utils = types.ModuleType("torch"), types.ModuleType("torch._utils")
+    torch.FloatStorage = type("FloatStorage", (), {"__module__": "torch"})
+    utils._rebuild_tensor_v2 = type("_rebuild_tensor_v2", (), {"__module__": "torch._utils"})
+
+    class Writer(pickle.Pickler):
+        def persistent_id(self, item):
+            if isinstance(item, types.SimpleNamespace):
+                return "storage", torch.FloatStorage, item.key, "cpu", tensors[item.key].size, None
+            return None
+
+    class Stored:
+        def __init__(self, key):
+            self.key = key
+
+        def __reduce__(self):
+            array = tensors[self.key]
+            strides = tuple(step // 4 for step in array.strides)
+            return utils._rebuild_tensor_v2, (
+                types.SimpleNamespace(key=self.key),
+                0,
+                array.shape,
+                strides,
+                False,
+                {},
+            )
+
+    state = collections.OrderedDict((key, Stored(key)) for key in tensors)
+    with monkeypatch.context() as patch, path.open("wb") as file:
+        patch.setitem(sys.modules, "torch", torch)
+        patch.setitem(sys.modules, "torch._utils", utils)
+        for item in (0x1950A86A20F9469CFC6C, 1001, {"little_endian": True}, state, list(tensors)):
+            Writer(file, 2).dump(item)
+        for array in tensors.values():
+            file.write(array.size.to_bytes(8, "little") + array.tobytes())
+
+
+def assert_matches(name, variables, reference, shapes):
+    apply = jax.jit(Network(ARCHITECTURES[name], 1000).apply)
+    for shape in shapes:
+        wanted = np.load(FOLDER / "logits.npz")[f"{name}-{reference}"][SHAPES.index(shape)]
+        tolerance = 1e-4 * np.abs(wanted).max()
+        assert np.abs(wanted[0] - wanted[1]).max() > 30 * tolerance, "the reference must depend on the image"
+        np.testing.assert_allclose(
+            apply(variables, pictures(shape))[:, KEPT_LOGITS], wanted, rtol=0, atol=tolerance
+        )
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_seeded_weights_in_the_published_format(name, tmp_path, monkeypatch):
+    tensors = seeded_state_dict(name)
+    if name == "googlenet":
+        extras = json.loads((FOLDER / "googlenet_extras.json").read_text())
+        path = tmp_path / "weights.pth"
+        save_like_torch(
+            path, tensors | {key: np.zeros(s, np.float32) for key, s in extras.items()}, monkeypatch
+        )
+    else:
+        path = tmp_path / "weights.safetensors"
+        safetensors.numpy.save_file(tensors, path)
+    # The other networks meet 224 px with their real weights.
+    assert_matches(name, weights.read(name, path), "seeded", SHAPES if name == "googlenet" else SHAPES[1:])
+
+
+@pytest.mark.downloads
+@pytest.mark.parametrize("name", [name for name in PUBLISHED if name != "googlenet"])
+def test_imagenet_weights(name):
+    assert_matches(name, weights.read(name, weights.fetch(name)), "imagenet", SHAPES[:1])

@@ -1,0 +1,97 @@
+"""The CPU forms, and their gradients, against XLA's own operations."""
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from jaxlesion.ops import winograd
+from jaxlesion.ops.convolution import convolve
+from jaxlesion.ops.platform import plain_xla
+from jaxlesion.ops.pooling import max_pool
+
+
+def normal(*shape):
+    return np.random.RandomState(sum(shape)).standard_normal(shape).astype(np.float32)
+
+
+def assert_same_as_xla(operation, *arrays):
+    def value_and_gradients():
+        def both(*arrays):
+            y, backward = jax.vjp(operation, *arrays)
+            return y, *backward(normal(*y.shape))
+
+        return jax.jit(both)(*arrays)
+
+    fast = value_and_gradients()
+    with plain_xla():
+        plain = value_and_gradients()
+    for ours, theirs in zip(fast, plain, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=3e-5 * np.abs(theirs).max())
+
+
+@settings(max_examples=20)
+@given(
+    batch=st.sampled_from([1, 3, 4, 6]),
+    height=st.integers(7, 13),
+    width=st.integers(7, 13),
+    size=st.integers(1, 5),
+    stride=st.integers(1, 3),
+    padding=st.integers(0, 3),
+    depthwise=st.booleans(),
+)
+def test_convolution(batch, height, width, size, stride, padding, depthwise):
+    kernel = normal(size, size, 1, 3) if depthwise else normal(size, size, 3, 5)
+    assert_same_as_xla(
+        lambda x, k: convolve(x, k, stride=stride, padding=padding), normal(batch, height, width, 3), kernel
+    )
+
+
+@pytest.mark.parametrize(
+    ("batch", "size", "stride", "padding", "depthwise"),
+    [
+        (32, 3, 1, 1, True),
+        (2, 3, 2, 1, True),
+        (2, 7, 1, 3, True),
+        (2, 7, 2, 3, False),
+        (2, 4, 4, 0, False),
+        (2, 1, 2, 0, False),
+    ],
+)
+def test_the_convolutions_that_the_networks_use(batch, size, stride, padding, depthwise):
+    kernel = normal(size, size, 1 if depthwise else 4, 4)
+    assert_same_as_xla(
+        lambda x, k: convolve(x, k, stride=stride, padding=padding), normal(batch, 10, 9, 4), kernel
+    )
+
+
+@pytest.mark.parametrize("shape", [(4, 8, 8, 16), (2, 7, 14, 24), (16, 3, 4, 16)])
+def test_winograd(shape):
+    assert winograd.pays(shape, 17)
+    assert_same_as_xla(lambda x, k: convolve(x, k, padding=1), normal(*shape), normal(3, 3, shape[-1], 17))
+
+
+@pytest.mark.parametrize(
+    ("size", "stride", "padding", "ceil"),
+    [(3, 2, 1, False), (3, 2, 0, True), (2, 2, 0, True), (3, 1, 1, False)],
+)
+def test_max_pool_with_ties(size, stride, padding, ceil):
+    assert_same_as_xla(
+        lambda x: max_pool(x, size, stride=stride, padding=padding, ceil=ceil), normal(2, 8, 7, 3).round()
+    )
+
+
+def test_the_cpu_form_has_no_xla_convolution_and_is_one_step_of_the_trace():
+    arrays = normal(1, 8, 8, 4), normal(3, 3, 1, 4)
+    assert (
+        "stablehlo.convolution"
+        not in jax.jit(lambda *a: convolve(*a)).trace(*arrays).lower(lowering_platforms=("cpu",)).as_text()
+    )
+    assert (
+        "stablehlo.convolution"
+        in jax.jit(lambda *a: convolve(*a)).trace(*arrays).lower(lowering_platforms=("cuda",)).as_text()
+    )
+    with plain_xla():
+        assert "stablehlo.convolution" in jax.jit(lambda *a: convolve(*a)).lower(*arrays).as_text()
+    assert [step.params["name"] for step in jax.make_jaxpr(convolve)(*arrays).eqns] == ["convolve"]

@@ -1,0 +1,188 @@
+import dataclasses
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import filelock
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import jaxlesion
+from jaxlesion.main import main
+from jaxlesion.pipeline import members, model
+
+
+def metrics(workdir):
+    return json.loads((workdir / "metrics.json").read_text())
+
+
+def scores(workdir, name="final"):
+    return pd.read_csv(workdir / "predictions" / f"{name}.csv", index_col="image")
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
+
+
+def forbid(monkeypatch, module, name):
+    monkeypatch.setattr(module, name, lambda *_: pytest.fail(f"{name} was called again"))
+
+
+def test_the_workdir_holds_a_grouped_split_and_its_scored_test_part(finished, capsys):
+    splits = pd.read_csv(finished / "splits.csv")
+    assert list(splits) == ["image", "lesion", "label", "fold", "part"]
+    assert splits.groupby("lesion")["part"].nunique().max() == 1
+    assert list(scores(finished)) == ["MEL", "NV", "BCC", "AKIEC", "BKL", "DF", "VASC"]
+    assert list(scores(finished).index) == list(splits["image"][splits["part"] == "test"])
+    assert metrics(finished)["balanced_accuracy"] > 0.5
+    assert (
+        main(["score", str(finished / "splits.csv"), str(finished / "predictions/final.csv"), "--json"]) == 0
+    )
+    scored = json.loads(capsys.readouterr().out)
+    for name in ("accuracy", "balanced_accuracy", "macro_f1", "macro_auc"):
+        assert scored[name] == pytest.approx(metrics(finished)[name])
+
+
+def test_repeating_a_run_computes_nothing_and_changes_nothing(run, workdir, monkeypatch):
+    before = contents(workdir)
+    forbid(monkeypatch, members, "fit")
+    forbid(monkeypatch, model, "network_scorer")
+    assert run() == 0
+    assert contents(workdir) == before
+
+
+def test_other_pooling_reuses_the_members_and_the_table_but_no_stale_score(
+    run, workdir, finished, monkeypatch
+):
+    forbid(monkeypatch, members, "fit")
+    assert run("shifting.mode=all") == 0
+    direct = scores(workdir)
+    assert not np.allclose(direct, scores(finished))
+    assert (
+        run(
+            "shifting.table", "sweep.enabled", "shifting.partitions=3", "sweep.rhos=4,10", "sweep.strides=1,3"
+        )
+        == 0
+    )
+    np.testing.assert_allclose(scores(workdir, "shifted_ensemble_mean"), direct, atol=1e-6)
+    np.testing.assert_allclose(scores(workdir), scores(finished), atol=1e-6)
+    (split,) = metrics(workdir)["splits"]
+    assert {"tiny", "tiny_2_shifted_mean", "unshifted_ensemble", "shifted_ensemble_median"} < set(
+        split["methods"]
+    )
+    assert split["partitions"]["shifted_ensemble_mean"]["macro_auc"]["sd"] is not None
+    assert [(c["rho"], c["stride"], c["shifts"]) for c in split["sweep"]] == [
+        (4, 1, 16),
+        (10, 1, 100),
+        (10, 3, 4),
+    ]
+
+    forbid(monkeypatch, model, "network_scorer")
+    assert run("shifting.table", "shifting.mode=all", "shifting.pooling=median") == 0
+    pd.testing.assert_frame_equal(scores(workdir), scores(workdir, "shifted_ensemble_median"))
+    (workdir / "predictions/mine.csv").write_text("kept")
+    assert run("evaluate.test=False") == 0
+    assert [path.name for path in workdir.glob("predictions/*")] == ["mine.csv"]
+    assert not (workdir / "sweep.csv").exists()
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("train.epochs=9", "train.epochs was 8, now 9"),
+        ("data.size=40", "data.size was 32, now 40"),
+        ("split.seed=1", "split.seed was 0, now 1"),
+        ("data.dir=nowhere", "nowhere does not exist"),
+        ("train.epoch=3", "Did you mean config.train.epochs?"),
+        ("train.epochs=0", "a whole number from 1 up"),
+        ("train.weights=absent.pth", "a file that exists"),
+        ("split.folds=50", "too small to split"),
+    ],
+)
+def test_bad_input_gets_one_message_and_harms_nothing(run, workdir, capsys, setting, message):
+    before = contents(workdir)
+    assert run(setting) == 2
+    assert message in capsys.readouterr().err.splitlines()[-1]
+    assert contents(workdir) == before
+
+
+def test_changed_images_are_never_scored_from_the_old_run(run, workdir, data, tmp_path, capsys):
+    copy = shutil.copytree(data, tmp_path / "copy")
+    assert run(f"data.dir={copy}") == 0
+    Image.new("RGB", (48, 48)).save(min(copy.rglob("*.jpg")))
+    assert run(f"data.dir={copy}") == 2
+    assert "data.fingerprint is not the same" in capsys.readouterr().err
+
+
+def test_bad_input_leaves_no_workdir(run, data, tmp_path, capsys):
+    assert run("train.weights=imagenet") == 2
+    assert "tiny has no published weights" in capsys.readouterr().err
+    copy = shutil.copytree(data, tmp_path / "copy")
+    image = min(copy.rglob("*.jpg"))
+    image.write_bytes(b"no picture")
+    assert run(f"data.dir={copy}") == 2
+    assert image.name in capsys.readouterr().err
+    assert not (tmp_path / "workdir").exists()
+
+
+def test_a_workdir_that_is_busy_foreign_or_newer_is_refused(run, workdir, capsys):
+    with filelock.FileLock(workdir / ".lock"):
+        assert run() == 2
+    assert "Another run" in capsys.readouterr().err
+    (workdir / "workdir.json").write_text('{"format": 99}')
+    assert run() == 2
+    assert "format 99" in capsys.readouterr().err
+    (workdir / "workdir.json").unlink()
+    assert run() == 2
+    assert "would be overwritten" in capsys.readouterr().err
+
+
+def test_test_and_calibration_images_reach_nothing_fitted(run, finished, data, tmp_path):
+    copy, splits = (
+        shutil.copytree(data, tmp_path / "copy"),
+        pd.read_csv(finished / "splits.csv", index_col="image"),
+    )
+    for path in copy.rglob("*.jpg"):
+        if splits["part"][path.stem] in ("test", "calibration"):
+            Image.fromarray(255 - np.array(Image.open(path))).save(path)
+    assert run(f"data.dir={copy}") == 0
+    assert not np.allclose(scores(tmp_path / "workdir"), scores(finished))
+    assert (tmp_path / "workdir/model.safetensors").read_bytes() == (
+        finished / "model.safetensors"
+    ).read_bytes()
+
+
+def test_several_splits_have_their_own_predictions_and_one_averaged_model(run, data, tmp_path):
+    assert run("split.folds=2", "split.shares=0.6,0.2,0,0.2", "members=tiny", "train.epochs=2") == 0
+    workdir = tmp_path / "workdir"
+    tested = [image for fold in (0, 1) for image in scores(workdir, f"fold{fold}/final").index]
+    assert sorted(tested) == sorted(path.stem for path in data.rglob("*.jpg"))
+    each = [split["methods"]["final"]["accuracy"] for split in metrics(workdir)["splits"]]
+    assert metrics(workdir)["accuracy"] == pytest.approx(np.mean(each))
+    both, pixels = jaxlesion.load(workdir), np.random.RandomState(0).randint(0, 256, (3, 32, 32, 3), np.uint8)
+    models = [both, *(dataclasses.replace(both, folds=(fold,)) for fold in both.folds)]
+    averaged, *apart = (m.pool(m.scorer(pixels), 3, "all")[0] for m in models)
+    np.testing.assert_allclose(averaged, np.mean(apart, 0), atol=1e-6)
+
+
+def test_four_devices_train_as_one_does(run, arguments, tmp_path):
+    settings = ["members=tiny", "train.epochs=1", "train.optimizer=sgd", "shifting.mode=none"]
+    assert run(*settings) == 0
+    command = [sys.executable, "-m", "jaxlesion.main", *arguments, f"--workdir={tmp_path / 'four'}"]
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4"}
+    subprocess.run([*command, *(f"--config.{s}" for s in settings)], env=environment, check=True)
+    np.testing.assert_allclose(scores(tmp_path / "four"), scores(tmp_path / "workdir"), atol=1e-4)
+
+
+@pytest.mark.real_data
+def test_the_isic_2019_sample(run, real_data, tmp_path, capsys):
+    settings = [f"data.dir={real_data / 'isic2019'}", "data.classes=MEL,NV", "members=tiny", "train.epochs=1"]
+    assert run(*settings) == 2
+    assert "skip_missing" in capsys.readouterr().err
+    assert run(*settings, "data.skip_missing=True") == 0
+    assert metrics(tmp_path / "workdir")["data"]["skipped"] == 25331 - 25
+    assert list(scores(tmp_path / "workdir")) == ["MEL", "NV", "BCC", "AK", "BKL", "DF", "VASC", "SCC", "UNK"]

@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+from scipy import special, stats
+
+from jaxlesion.shifting.adaptive import adaptive_shares, mean_settled, median_settled
+from jaxlesion.shifting.ensemble import pooled_shares, table_scorer
+from jaxlesion.shifting.offsets import lattice, partition
+
+OFFSETS = lattice()
+EVEN = np.ones(3)
+
+
+def shares(members):
+    return [OFFSETS[share] for share in partition(0, len(OFFSETS), members)]
+
+
+def noisy_table(images, members):
+    """Members disagree about an image, and each shift moves the logits further."""
+    random = np.random.RandomState(0)
+    shapes = ((images, 1, 1, 3), (images, members, 1, 3), (images, members, len(OFFSETS), 3))
+    return special.softmax(
+        sum(s * random.standard_normal(shape) for s, shape in zip((2, 1, 0.7), shapes, strict=True)), -1
+    )
+
+
+@pytest.mark.parametrize(("pooling", "members"), [("mean", 1), ("mean", 2), ("mean", 3), ("median", 2)])
+def test_makes_the_weighted_decision_of_the_full_lattice_with_few_shifts(pooling, members):
+    score, weights = table_scorer(noisy_table(1000, members), OFFSETS), np.array([1.0, 4.0, 0.5])
+    full = pooled_shares(score, 1000, shares(members), pooling)
+    pooled, used = adaptive_shares(score, 1000, shares(members), pooling, weights, 0.999)
+    assert np.mean((pooled * weights).argmax(1) == (full * weights).argmax(1)) >= 0.997
+    assert used.mean() < {"mean": 60, "median": 130}[pooling]
+
+
+def test_an_image_does_not_depend_on_its_company():
+    table = noisy_table(40, 2)
+    together = adaptive_shares(table_scorer(table, OFFSETS), 40, shares(2), "mean", EVEN, 0.999)
+    assert len(set(together[1])) > 3
+    for image in range(40):
+        alone = adaptive_shares(table_scorer(table[[image]], OFFSETS), 1, shares(2), "mean", EVEN, 0.999)
+        np.testing.assert_array_equal(alone[0][0], together[0][image])
+        assert alone[1][0] == together[1][image]
+
+
+@pytest.mark.parametrize("pooling", ["mean", "median"])
+def test_a_decision_that_is_close_after_weighting_takes_the_whole_lattice(pooling):
+    table = np.broadcast_to([0.5, 0.25, 0.25], (1, 3, len(OFFSETS), 3))
+    asked = []
+
+    def score(member, rows, offsets):
+        asked.extend(map(tuple, offsets))
+        return table_scorer(table, OFFSETS)(member, rows, offsets)
+
+    assert adaptive_shares(score, 1, shares(3), pooling, np.array([1.0, 2.0, 1.0]), 0.999)[1] == [484]
+    assert len(asked) == len(set(asked)) == 484
+    assert adaptive_shares(score, 1, shares(3), pooling, EVEN, 0.999)[1] == [12]
+
+
+def test_for_one_large_stratum_the_rule_is_students_paired_test():
+    sample = np.random.RandomState(0).standard_normal((200, 8, 2)) + np.array([1.5, 0])
+    wanted = stats.ttest_rel(sample[..., 0], sample[..., 1], axis=1).pvalue / 2 < 0.01
+    assert 0.2 < wanted.mean() < 0.8
+    np.testing.assert_array_equal(mean_settled([sample], [10**12], 0.99), wanted)
+
+
+def test_the_sign_test_needs_ten_agreeing_shifts_at_one_in_a_thousand():
+    sample = np.broadcast_to([0.9, 0.1], (1, 10, 2))
+    assert median_settled([sample], [484], 0.999).all()
+    assert not median_settled([sample[:, :9]], [484], 0.999).any()

@@ -1,0 +1,159 @@
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+from scipy import ndimage
+
+import jaxlesion
+from jaxlesion.errors import InputError
+from jaxlesion.evaluation.decision import Decision
+from jaxlesion.models import weights
+from jaxlesion.models.tiny import TINY
+from jaxlesion.pipeline.members import plan
+from jaxlesion.training import loop, sampling
+from jaxlesion.training.augment import augment, warp
+from jaxlesion.training.optimizer import optimizer, schedule
+from jaxlesion.training.recipe import Augmentation
+from jaxlesion.training.step import make_step, training_network
+
+NOTHING = Augmentation(flip=0, rotate=0, degrees=0, zoom=0, translate=0, colour=0)
+LABELS = np.arange(32) % 2
+IMAGES = (
+    np.random.RandomState(0).randint(0, 150, (32, 32, 32, 3)) + 100 * LABELS[:, None, None, None]
+).astype(np.uint8)
+
+
+def recipe(**changes):
+    usual = dataclasses.replace(
+        plan(jaxlesion.defaults())[0].recipe, epochs=3, batch_size=8, learning_rate=0.01
+    )
+    return dataclasses.replace(usual, **changes)
+
+
+@pytest.fixture(scope="module")
+def variables():
+    return weights.with_new_head("tiny", weights.random("tiny", 0), 2)
+
+
+def train(variables, folder, pixels=IMAGES.__getitem__, labels=LABELS, **changes):
+    training, validation = loop.Rows(pixels, LABELS), loop.Rows(IMAGES.__getitem__, labels[:13])
+    return loop.train(
+        0,
+        TINY,
+        variables,
+        recipe(**changes),
+        training,
+        validation,
+        name="tiny",
+        folder=folder,
+        checkpoint_steps=3,
+    )
+
+
+def test_a_stopped_run_resumes_to_the_same_weights(variables, tmp_path):
+    reads = []
+
+    def pixels(rows):
+        reads.append(rows)
+        if len(reads) == 8:
+            raise KeyboardInterrupt
+        return IMAGES[rows]
+
+    with pytest.raises(KeyboardInterrupt):
+        train(variables, tmp_path / "stopped", pixels)
+    resumed, history = train(variables, tmp_path / "stopped", pixels)
+    assert len(reads) == 8 + 6, "steps 1 to 6 are not repeated"
+    whole, whole_history = train(variables, tmp_path / "whole")
+    assert history == whole_history
+    assert history["loss"][-1] < history["loss"][0] / 2
+    jax.tree.map(np.testing.assert_array_equal, resumed, whole)
+
+
+def test_the_epoch_is_chosen_on_validation_rows(variables, tmp_path):
+    """With the validation labels reversed, learning only does harm."""
+    settings = dict(labels=1 - LABELS, choose_by="loss", schedule="constant", warmup=0.0)
+    chosen, history = train(variables, tmp_path / "three", **settings)
+    assert history["chosen_epoch"] == 1
+    jax.tree.map(
+        np.testing.assert_array_equal, chosen, train(variables, tmp_path / "one", epochs=1, **settings)[0]
+    )
+
+
+def test_a_loss_that_is_not_finite_stops_the_run(variables, tmp_path):
+    with pytest.raises(InputError, match=r"not finite.*learning_rate"):
+        train(variables, tmp_path, learning_rate=1e30)
+
+
+def test_frozen_stages_keep_weights_and_statistics_and_bfloat16_keeps_float32_weights(variables):
+    settings = recipe(frozen_stages=2, precision="bfloat16")
+    start, step = make_step(training_network(TINY, 2, settings), settings, 10)
+    state = start(variables)
+    assert "bf16" in step.lower(jax.random.key(0), state, IMAGES, LABELS).as_text()
+    for _ in range(2):
+        state, _ = step(jax.random.key(0), state, IMAGES, LABELS)
+    assert {leaf.dtype for leaf in jax.tree.leaves(state.variables)} == {np.dtype("float32")}
+    for collection, stages in state.variables.items():
+        for name, after in stages.items():
+            same = jax.tree.leaves(jax.tree.map(np.array_equal, after, variables[collection][name]))
+            assert set(same) == {name in ("stage0", "stage1")}, (collection, name)
+
+
+def test_the_papers_sgd_with_a_faster_head():
+    rule = optimizer(
+        recipe(
+            optimizer="sgd", learning_rate=1e-4, head_rate=20, schedule="constant", warmup=0, weight_decay=0
+        ),
+        9,
+    )
+    ones = {"head": np.ones(1, np.float32), "stage4": np.ones(1, np.float32)}
+    _, moments = rule.update(ones, rule.init(ones), ones)
+    second, _ = rule.update(ones, moments, ones)
+    np.testing.assert_allclose([second["stage4"][0], second["head"][0]], [-1.9e-4, -38e-4], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "wanted"), [("constant", [1, 1, 1]), ("linear", [1, 0.75, 0]), ("cosine", [1, 0.853553, 0])]
+)
+def test_schedules(name, wanted):
+    rate = schedule(recipe(schedule=name, learning_rate=1.0, warmup=0.2), 100)
+    np.testing.assert_allclose([rate(step) for step in (0, 20, 40, 100)], [1 / 21, *wanted], atol=1e-6)
+
+
+@pytest.mark.parametrize(("balance", "wanted"), [(0.0, [0.9, 0.1]), (0.5, [0.75, 0.25]), (1.0, [0.5, 0.5])])
+def test_classes_are_drawn_as_the_prior_says(balance, wanted):
+    labels = np.repeat([0, 1], [1800, 200])
+    batches = sampling.epoch_batches(0, 0, labels, 10, balance)
+    np.testing.assert_allclose(sampling.class_prior(labels, 2, balance), wanted)
+    np.testing.assert_allclose(np.bincount(labels[batches.ravel()]) / 2000, wanted, atol=0.02)
+
+
+def test_without_balancing_an_epoch_holds_every_row_in_a_new_order():
+    first, second = (sampling.epoch_batches(0, epoch, LABELS[:30], 8, 0.0) for epoch in (0, 1))
+    assert set(first.ravel()) == set(second.ravel()) == set(range(30))
+    assert not np.array_equal(first, second)
+
+
+def test_the_decision_rules_undo_the_sampling():
+    pooled, prior, prevalence = np.array([[0.6, 0.4]]), (0.75, 0.25), (0.9, 0.1)
+    np.testing.assert_allclose(Decision(prior, prevalence, "accuracy").scores(pooled), [[9 / 11, 2 / 11]])
+    balanced = Decision(prior, prevalence, "balanced_accuracy")
+    np.testing.assert_allclose(balanced.probabilities(pooled), [[9 / 11, 2 / 11]])
+    np.testing.assert_allclose(balanced.scores(pooled), [[1 / 3, 2 / 3]])
+
+
+def test_warp_against_scipy():
+    image, matrix, shift = IMAGES[0, :20], np.array([[0.9, -0.6], [0.5, 1.1]]), np.array([2.5, -3.0])
+    centre = (np.array(image.shape[:2]) - 1) / 2
+    offset = centre + shift - matrix @ centre
+    wanted = [
+        ndimage.affine_transform(c.astype(float), matrix, offset, order=1, mode="mirror")
+        for c in np.moveaxis(image, -1, 0)
+    ]
+    np.testing.assert_allclose(warp(image, matrix, shift), np.stack(wanted, -1), atol=0.01)
+
+
+def test_flips_are_exact_and_all_four_occur():
+    flipped = augment(jax.random.key(0), np.repeat(IMAGES[:1], 32, 0), dataclasses.replace(NOTHING, flip=0.5))
+    wanted = {np.flip(IMAGES[0], axes).astype(np.float32).tobytes() for axes in [(), 0, 1, (0, 1)]}
+    assert {np.asarray(image).tobytes() for image in flipped} == wanted
