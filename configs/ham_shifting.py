@@ -4,7 +4,7 @@
 
 Meant for a GPU: it trains 20 networks and scores about 37 million views. The paper reports 83.5% accuracy
 and 68.8% macro F1 with augmentation, and 83.6% accuracy without. Like the paper it splits by image, so
-about 40% of its test images show a lesion seen in training; the run prints the measured share.
+over a third of its test images show a lesion seen in training; the run prints the measured share.
 """
 
 from ml_collections import ConfigDict

@@ -5,6 +5,7 @@ import importlib
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from jaxlesion.errors import InputError
 from jaxlesion.pipeline.settings import SHIFT_MODES
@@ -78,7 +79,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if arguments[0].startswith("-") and arguments[0] not in ("-h", "--help"):
         arguments.insert(0, "run")
-    extra = {}
+    extra: dict[str, Any] = {}
     if arguments[0] == "run":
         arguments, extra["overrides"] = _take_overrides(arguments)
     flags = vars(_parser().parse_args(arguments)) | extra

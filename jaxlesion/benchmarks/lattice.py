@@ -27,7 +27,7 @@ def _jax_lattice(
     network, variables = Network(ARCHITECTURES[name], CLASSES), jax.device_put(variables)
 
     def logits(variables: Variables, image: jax.Array, offsets: jax.Array) -> jax.Array:
-        return shift_scores(lambda views: network.apply(variables, views), image, offsets)
+        return shift_scores(lambda views: network.logits(variables, views), image, offsets)
 
     with plain_xla() if plain else contextlib.nullcontext():
         compiled = jax.jit(logits).lower(variables, image, share).compile()

@@ -12,7 +12,7 @@ from jaxlesion.models.network import Variables
 def seeded_variables(name: str, classes: int) -> Variables:
     """No leaf is constant, so two that were swapped change the output."""
 
-    def draw(path: tuple[str, ...], leaf: np.ndarray) -> np.ndarray:
+    def draw(path: tuple, leaf: np.ndarray) -> np.ndarray:
         random = np.random.RandomState(zlib.crc32("/".join(path).encode()))
         if path[-1] == "kernel":
             # He's scale keeps the signal alive through every layer.
@@ -21,4 +21,4 @@ def seeded_variables(name: str, classes: int) -> Variables:
         low, high = (-0.2, 0.2) if path[-1] in ("bias", "mean") else (0.7, 1.2)
         return random.uniform(low, high, leaf.shape).astype(np.float32)
 
-    return traverse_util.path_aware_map(draw, abstract_variables(name, classes))
+    return dict(traverse_util.path_aware_map(draw, abstract_variables(name, classes)))

@@ -23,7 +23,8 @@ def race(
     title: str, contenders: Mapping[Key, Callable], rounds: int
 ) -> tuple[dict[Key, float], dict[Key, Any]]:
     """Each contender's best time and first result. They take turns, so a slow spell falls on all alike."""
-    seconds, results = dict.fromkeys(contenders, np.inf), {}
+    seconds = dict.fromkeys(contenders, np.inf)
+    results: dict[Key, Any] = {}
     with bar(title, rounds * len(contenders), unit="run") as progress:
         for _ in range(rounds):
             for name, work in contenders.items():
@@ -37,7 +38,7 @@ def race(
 
 
 def rows(case: str, work: str, seconds: Mapping[str, float], results: Mapping[str, Any]) -> list[Row]:
-    """A row for each peer. `difference` is the largest gap between results, relative to the largest result."""
+    """A row for each peer. `difference` is the largest gap between results, over the largest result."""
     return [
         {
             "case": case,

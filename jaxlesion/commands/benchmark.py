@@ -76,13 +76,11 @@ def _show(rows: Sequence[dict], title: str) -> None:
     cells = [[format(row[key], spec) for key, spec in formats.items()] for row in rows]
     terminal.table(title, [key.replace("_", " ").capitalize() for key in formats], cells)
     if row := next((row for row in rows if row["case"] == "adaptive"), None):
-        melanomas = (
-            f", and on {row['melanoma_agreement']:.2%} of {row['melanomas']} melanomas"
-            if row["melanomas"]
-            else ""
-        )
         terminal.note(
-            f"Adaptive shifting is an approximation, and its peers are exact. With {row['mean_shifts']:.1f} shifts "
-            f"an image it made the full lattice's decision on {row['agreement']:.2%} of {row['images']:,} images"
-            f"{melanomas}. With no shifts: {row['unshifted_agreement']:.2%}."
+            "Adaptive shifting is an approximation, and its peers are exact. It used "
+            f"{row['mean_shifts']:.1f} shifts an image, and made the full lattice's decision on "
+            f"{row['agreement']:.2%} of {row['images']:,} images "
+            f"(with no shifts: {row['unshifted_agreement']:.2%})."
         )
+        if row["melanomas"]:
+            terminal.note(f"On the {row['melanomas']} melanomas: {row['melanoma_agreement']:.2%}.")

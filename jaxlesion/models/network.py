@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import flax.linen as nn
 import jax
@@ -46,3 +46,8 @@ class Network(nn.Module):
             x = self.architecture.stage(index=index, name=f"stage{index}")(x, train and index >= self.frozen)
         x = nn.Dropout(self.dropout, deterministic=not train)(x.astype(jnp.float32))
         return nn.Dense(self.classes, name="head")(x)
+
+    @nn.nowrap
+    def logits(self, variables: Variables, images: jax.Array) -> jax.Array:
+        """`apply`, outside training."""
+        return cast(jax.Array, self.apply(variables, images))

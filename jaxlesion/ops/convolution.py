@@ -71,5 +71,5 @@ _convolve = by_platform("convolve", cpu=_cpu, xla=_xla, static=("stride", "paddi
 
 
 def convolve(x: jax.Array, kernel: jax.Array, *, stride: int = 1, padding: int = 0) -> jax.Array:
-    """Cross-correlates `[B, H, W, C]` with a dense `[size, size, C, F]` or a depthwise `[size, size, 1, C]`."""
+    """`x` is `[B, H, W, C]`. `kernel` is a dense `[size, size, C, F]` or a depthwise `[size, size, 1, C]`."""
     return _convolve(x, kernel, stride=stride, padding=((padding, padding),) * 2)

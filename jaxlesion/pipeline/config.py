@@ -58,7 +58,7 @@ def _nested(values: Mapping[str, Any]) -> ConfigDict:
 
 
 def _flat(tree: dict, prefix: str = "") -> dict[str, Any]:
-    values = {}
+    values: dict[str, Any] = {}
     for name, value in tree.items():
         key = f"{prefix}{name}"
         values |= _flat(value, f"{key}.") if isinstance(value, dict) and key not in SETTINGS else {key: value}
@@ -135,8 +135,8 @@ def _check_lattices(values: Mapping[str, Any]) -> None:
         offsets = lattice(rho, stride, shape)
         if len(offsets) < members:
             raise InputError(
-                f"config.{section}: rho={rho} and stride={stride} give {len(offsets)} shifts, and each of the "
-                f"{members} members needs one. Raise rho or lower the stride."
+                f"config.{section}: rho={rho} and stride={stride} give {len(offsets)} shifts, and each of "
+                f"the {members} members needs one. Raise rho or lower the stride."
             )
         if 2 * offsets.max() >= values["data.size"]:
             raise InputError(

@@ -22,7 +22,7 @@ from jaxlesion.runtime.files import write_json
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
-    """One split's entry in `metrics.json`, and its test images with their scores by method and their shifts."""
+    """One split's entry in `metrics.json`; its test images, their scores by method, and their shifts."""
 
     metrics: dict[str, Any]
     images: list[str]
@@ -93,7 +93,7 @@ def publish(
             path("sweep.csv"), pd.DataFrame([{"fold": s["fold"]} | row for s in splits for row in s["sweep"]])
         )
     summary = {name: comparison.spread([s["methods"][name] for s in splits]) for name in outcomes[0].scores}
-    metrics = {
+    metrics: dict[str, Any] = {
         "format": FORMAT,
         **{name: value["mean"] for name, value in summary.get(comparison.FINAL, {}).items()},
         "data": {

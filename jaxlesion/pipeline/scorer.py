@@ -19,7 +19,7 @@ _CALL_CHUNKS = 64
 def _softmax(
     network: Network, variables: Variables, images: jax.Array, views: jax.Array, count: jax.Array, chunk: int
 ) -> jax.Array:
-    return view_scores(lambda x: jax.nn.softmax(network.apply(variables, x)), images, views, chunk, count)
+    return view_scores(lambda x: jax.nn.softmax(network.logits(variables, x)), images, views, chunk, count)
 
 
 def _padded(array: np.ndarray, length: int) -> np.ndarray:
@@ -29,7 +29,7 @@ def _padded(array: np.ndarray, length: int) -> np.ndarray:
 
 
 def network_scorer(members: Sequence[tuple[Network, Sequence[Variables]]], pixels: np.ndarray) -> Scorer:
-    """Scores up to `BLOCK_IMAGES` of uint8 `pixels`. A member with several sets of variables averages them."""
+    """Scores up to `BLOCK_IMAGES` of uint8 `pixels`. A member averages over its sets of variables."""
     images = jax.device_put(_padded(pixels, BLOCK_IMAGES))
     chunk = default_chunk(*pixels.shape[1:3])
     capacity = _CALL_CHUNKS * chunk

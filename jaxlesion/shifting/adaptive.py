@@ -22,7 +22,7 @@ def mean_settled(samples: Sequence[np.ndarray], sizes: Sequence[int], confidence
     finite-population correction, and Satterthwaite's degrees of freedom.
     """
     shares = np.asarray(sizes) / sum(sizes)
-    means = sum(share * sample.mean(1) for share, sample in zip(shares, samples, strict=True))
+    means = np.average([sample.mean(1) for sample in samples], 0, shares)
     leader = np.argmax(means, 1)[:, None]
     lead = np.take_along_axis(means, leader, 1) - means
     variance, unsteadiness = np.zeros_like(lead), np.zeros_like(lead)

@@ -1,8 +1,10 @@
 """Trains one network, resumably, and keeps the epoch that does best on the validation rows."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -82,51 +84,51 @@ def train(
     prior, prevalence = (sampling.class_prior(training.labels, classes, b) for b in (recipe.balance, 0.0))
     start, step_fn = make_step(network, recipe, steps)
     batch, replicated = shardings()
-    forward = jax.jit(network.apply, in_shardings=(replicated, batch), out_shardings=replicated)
+    forward = jax.jit(network.logits, in_shardings=(replicated, batch), out_shardings=replicated)
     key = jax.random.key(seed)
-    kept = {
+    kept: dict[str, Any] = {
         "best": jax.device_get(variables),
         "losses": np.zeros(steps, np.float32),
         "validation": np.zeros((recipe.epochs, len(VALIDATION_MEASURES))),
     }
+
+    @functools.lru_cache(1)
+    def batches(epoch: int) -> np.ndarray:
+        return sampling.epoch_batches(seed, epoch, training.labels, recipe.batch_size, recipe.balance)
+
+    def read(step: int) -> tuple[np.ndarray, np.ndarray]:
+        rows = batches(step // per_epoch)[step % per_epoch]
+        return training.pixels(rows), training.labels[rows]
+
+    def validate(epoch: int, variables: Variables) -> None:
+        logits = _logits(forward, variables, validation, recipe.batch_size)
+        _require_finite(logits, name, (epoch + 1) * per_epoch)
+        values = _validation_measures(logits, validation.labels, prior, prevalence)
+        kept["validation"][epoch] = values
+        if _best_epoch(kept["validation"][: epoch + 1], recipe.choose_by) == epoch:
+            kept["best"] = jax.tree.map(np.array, variables)
+        loss = kept["losses"].reshape(recipe.epochs, -1)[epoch].mean()
+        shown = ", ".join(f"{m} {v:.3f}" for m, v in zip(VALIDATION_MEASURES, values, strict=True))
+        progress.say(f"{name} epoch {epoch + 1}/{recipe.epochs}: loss {loss:.3f}; validation {shown}")
+
     with checkpoints.manager(folder) as manager:
         done, restored = checkpoints.restore(manager, {"state": start(variables), "kept": kept})
         state, kept = restored.pop("state"), restored.pop("kept")
         if done:
             progress.say(f"{name}: resuming from step {done} of {steps}")
         with progress.bar(f"train {name}", steps, unit="step", initial=done) as bar:
-            for epoch in range(done // per_epoch, recipe.epochs):
-                batches = sampling.epoch_batches(
-                    seed, epoch, training.labels, recipe.batch_size, recipe.balance
-                )
-                first, end = epoch * per_epoch, (epoch + 1) * per_epoch
-                pixels = training.pixels(batches[max(done - first, 0)])
-                for step in range(max(done, first), end):
-                    state, loss = step_fn(key, state, pixels, training.labels[batches[step - first]])
-                    if step + 1 < end:  # The next batch is read while the device works on this one.
-                        pixels = training.pixels(batches[step + 1 - first])
-                    kept["losses"][step] = loss
-                    _require_finite(loss, name, step + 1)
-                    if step + 1 == end:
-                        logits = _logits(forward, state.variables, validation, recipe.batch_size)
-                        _require_finite(logits, name, step + 1)
-                        kept["validation"][epoch] = _validation_measures(
-                            logits, validation.labels, prior, prevalence
-                        )
-                        if _best_epoch(kept["validation"][: epoch + 1], recipe.choose_by) == epoch:
-                            kept["best"] = jax.tree.map(np.array, state.variables)
-                        progress.say(
-                            "{} epoch {}/{}: loss {:.3f}; validation balanced accuracy {:.3f}, accuracy {:.3f}, loss {:.3f}".format(
-                                name,
-                                epoch + 1,
-                                recipe.epochs,
-                                kept["losses"][first:end].mean(),
-                                *kept["validation"][epoch],
-                            )
-                        )
-                    if step + 1 == end or (step + 1) % checkpoint_steps == 0:
-                        checkpoints.save(manager, step + 1, {"state": state, "kept": kept})
-                    bar.update()
+            upcoming = read(done)
+            for step in range(done + 1, steps + 1):
+                state, loss = step_fn(key, state, *upcoming)
+                if step < steps:  # The next batch is read while the device works on this one.
+                    upcoming = read(step)
+                _require_finite(loss, name, step)
+                kept["losses"][step - 1] = loss
+                if step % per_epoch == 0:
+                    validate(step // per_epoch - 1, state.variables)
+                if step % per_epoch == 0 or step % checkpoint_steps == 0:
+                    checkpoints.save(manager, step, {"state": state, "kept": kept})
+                bar.update()
     return kept["best"], {
         "chosen_epoch": _best_epoch(kept["validation"], recipe.choose_by) + 1,
         "loss": kept["losses"].reshape(recipe.epochs, -1).mean(1).tolist(),

@@ -16,7 +16,11 @@ def arguments(data):
     """A short demo with adaptive shifting. Later arguments win."""
     settings = (
         f"data.dir={data}",
-        *"data.size=32 train.epochs=8 train.batch_size=16 shifting.table=False sweep.enabled=False".split(),
+        "data.size=32",
+        "train.epochs=8",
+        "train.batch_size=16",
+        "shifting.table=False",
+        "sweep.enabled=False",
         "evaluate.resamples=50",
     )
     return ["--config=demo", *(f"--config.{setting}" for setting in settings)]
