@@ -1,7 +1,9 @@
 """Runs trained networks on shifted views, with one compiled program for each architecture."""
 
 import functools
+import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -12,7 +14,9 @@ from jaxlesion.shifting.views import default_chunk, view_scores
 
 # Shapes never change, so nothing is compiled twice and no image's arithmetic depends on its company.
 BLOCK_IMAGES = 256
-_CALL_CHUNKS = 64
+_CALL_CHUNKS = 16
+# XLA's CPU threads wait for each other after every operation, and a second call fills those gaps.
+_STREAMS = 2
 
 
 @functools.partial(jax.jit, static_argnames=("network", "chunk"))
@@ -32,22 +36,22 @@ def network_scorer(members: Sequence[tuple[Network, Sequence[Variables]]], pixel
     """Scores up to `BLOCK_IMAGES` of uint8 `pixels`. A member averages over its sets of variables."""
     images = jax.device_put(_padded(pixels, BLOCK_IMAGES))
     chunk = default_chunk(*pixels.shape[1:3])
-    capacity = _CALL_CHUNKS * chunk
+
+    def call(network: Network, variables: Variables, views: np.ndarray) -> np.ndarray:
+        scores = _softmax(network, variables, images, _padded(views, _CALL_CHUNKS * chunk), len(views), chunk)
+        return np.asarray(scores)[: len(views)]
 
     def score(member: int, rows: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         network, fitted = members[member]
-        views = np.column_stack([rows.repeat(len(offsets)), np.tile(offsets, (len(rows), 1))]).astype(
-            np.int32
-        )
-        calls = [views[start : start + capacity] for start in range(0, len(views), capacity)]
-        scores = [
-            [
-                _softmax(network, variables, images, _padded(call, capacity), len(call), chunk)
-                for call in calls
+        views = np.column_stack([rows.repeat(len(offsets)), np.tile(offsets, (len(rows), 1))])
+        # Whole chunks, dealt evenly among the streams.
+        turns = math.ceil(len(views) / (_STREAMS * _CALL_CHUNKS * chunk))
+        step = chunk * math.ceil(len(views) / (_STREAMS * turns * chunk))
+        calls = np.split(views.astype(np.int32), range(step, len(views), step))
+        with ThreadPoolExecutor(_STREAMS) as streams:
+            scores = [
+                np.concatenate(list(streams.map(functools.partial(call, network, v), calls))) for v in fitted
             ]
-            for variables in fitted
-        ]
-        mean = np.mean([np.concatenate(parts)[: len(views)] for parts in scores], 0)
-        return mean.reshape(len(rows), len(offsets), -1)
+        return np.mean(scores, 0).reshape(len(rows), len(offsets), -1)
 
     return score
