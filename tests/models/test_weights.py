@@ -74,3 +74,11 @@ def test_unreachable_weights_name_the_address_and_the_place_that_then_works(tens
     place.parent.mkdir()
     safetensors.numpy.save_file(tensors, place)
     assert weights.fetch("mobilenet_v2") == place
+
+
+def test_weights_at_an_address_are_held_to_the_hash_in_their_name(tmp_path, monkeypatch):
+    asked = {}
+    monkeypatch.setenv("JAXLESION_CACHE", str(tmp_path))
+    monkeypatch.setattr(weights, "download", lambda url, target, **checks: asked.update(checks) or target)
+    assert weights.fetch("googlenet") == tmp_path / "weights" / "googlenet-1378be20.pth"
+    assert asked == {"sha256_prefix": "1378be20"}
