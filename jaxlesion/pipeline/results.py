@@ -52,7 +52,8 @@ def measure(config: ConfigDict, test: Scoring) -> Outcome:
     metrics["methods"] = evaluate(
         fold.catalog.labels[test.rows],
         scores,
-        rows["group"].to_numpy(),
+        # Named after its lesions, a group gets the resamples that `score` draws for the same images.
+        rows.groupby("group")["lesion"].transform("min").to_numpy(),
         model.classes,
         against=comparison.CONTROL,
         resamples=config.evaluate.resamples,

@@ -21,7 +21,6 @@ def arguments(data):
         "train.batch_size=16",
         "shifting.table=False",
         "sweep.enabled=False",
-        "evaluate.resamples=50",
     )
     return ["--config=demo", *(f"--config.{setting}" for setting in settings)]
 

@@ -45,6 +45,8 @@ def test_the_workdir_holds_a_grouped_split_and_its_scored_test_part(finished, ca
     scored = json.loads(capsys.readouterr().out)
     for name in ("accuracy", "balanced_accuracy", "macro_f1", "macro_auc"):
         assert scored[name] == pytest.approx(metrics(finished)[name])
+        interval = metrics(finished)["splits"][0]["methods"]["final"]["intervals"][name]
+        assert scored["intervals"][name] == pytest.approx(interval)
 
 
 def test_repeating_a_run_computes_nothing_and_changes_nothing(run, workdir, monkeypatch):
