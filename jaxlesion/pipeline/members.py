@@ -16,7 +16,7 @@ from jaxlesion.models.zoo import ARCHITECTURES
 from jaxlesion.pipeline.config import for_network
 from jaxlesion.pipeline.dataset import Fold
 from jaxlesion.pipeline.tensors import load_tree, save_tree
-from jaxlesion.pipeline.workdir import Stamp, Workdir, has_work, read_json, require_same
+from jaxlesion.pipeline.workdir import WEIGHTS_FILE, Stamp, Workdir, has_work, read_json, require_same
 from jaxlesion.runtime.files import write_json
 from jaxlesion.training.recipe import Augmentation, Recipe
 
@@ -67,7 +67,7 @@ def is_trained(member: Member, workdir: Workdir, fold: int) -> bool:
     folder = workdir.member(fold, member.name)
     if has_work(folder):
         require_same(read_json(folder / "stamp.json"), member.stamp, f"{folder} was trained")
-    return (folder / "weights.safetensors").exists()
+    return (folder / WEIGHTS_FILE).exists()
 
 
 def pretrained(member: Member) -> Variables | None:
@@ -112,9 +112,9 @@ def fit(member: Member, start: Variables | None, fold: Fold, workdir: Workdir, c
         checkpoint_steps=checkpoint_steps,
     )
     write_json(folder / "history.json", history)
-    save_tree(folder / "weights.safetensors", variables)
+    save_tree(folder / WEIGHTS_FILE, variables)
     shutil.rmtree(folder / "checkpoints")
 
 
 def trained_variables(member: Member, workdir: Workdir, fold: int) -> Variables:
-    return load_tree(workdir.member(fold, member.name) / "weights.safetensors")[0]
+    return load_tree(workdir.member(fold, member.name) / WEIGHTS_FILE)[0]

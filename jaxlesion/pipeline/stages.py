@@ -36,10 +36,9 @@ def run(config: ConfigDict, root: Path) -> dict[str, Any]:
     stamp = dataset.split_stamp(config, catalog, splits)
     workdir.check(stamp)
     numbers = range(splits["fold"].nunique())
-    pending = [
-        member for member in planned if {members.is_trained(member, workdir, n) for n in numbers} != {True}
-    ]
-    starts = {member.name: members.pretrained(member) for member in pending}
+    # Every split is asked, since any of them may hold a member that was trained in another way.
+    pending = {m.name: m for m in planned for n in numbers if not members.is_trained(m, workdir, n)}
+    starts = {name: members.pretrained(member) for name, member in pending.items()}
     folds = dataset.folds(catalog, prepare(catalog, config.data.size), splits)
     say(f"{catalog.name}: {len(catalog.rows):,} images of {len(catalog.classes)} classes. Workdir: {root}")
 

@@ -15,6 +15,7 @@ from jaxlesion.runtime.files import replacing, write_json
 
 FORMAT = 1
 MODEL_FILE = "model.safetensors"
+WEIGHTS_FILE = "weights.safetensors"
 _OURS = (
     "config.json",
     "splits.csv",
@@ -112,6 +113,4 @@ class Workdir:
 
 def has_work(member: Path) -> bool:
     """Whether a member's folder holds trained weights or a checkpoint."""
-    return (member / "weights.safetensors").exists() or any(
-        p.name.isdecimal() for p in member.glob("checkpoints/*")
-    )
+    return (member / WEIGHTS_FILE).exists() or any(p.name.isdecimal() for p in member.glob("checkpoints/*"))
