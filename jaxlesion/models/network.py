@@ -38,16 +38,46 @@ class Network(nn.Module):
     dropout: float = 0.0
     dtype: Any = jnp.float32
 
-    @nn.compact
-    def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
-        mean, std = (255 * np.asarray(v, np.float32) for v in (self.architecture.mean, self.architecture.std))
-        x = ((images - mean) * (1 / std)).astype(self.dtype)
+    def setup(self) -> None:
         for index in range(STAGES):
-            x = self.architecture.stage(index=index, name=f"stage{index}")(x, train and index >= self.frozen)
-        x = nn.Dropout(self.dropout, deterministic=not train)(x.astype(jnp.float32))
-        return nn.Dense(self.classes, name="head")(x)
+            setattr(self, f"stage{index}", self.architecture.stage(index=index))
+        self.drop = nn.Dropout(self.dropout)
+        self.head = nn.Dense(self.classes)
+
+    def activations(self, images: jax.Array, train: bool = False, stages: int = STAGES) -> list[jax.Array]:
+        """What each of the first `stages` stages gives: maps, and from the last one the pooled features."""
+        mean, std = (255 * np.asarray(v, np.float32) for v in (self.architecture.mean, self.architecture.std))
+        outputs = [((images - mean) * (1 / std)).astype(self.dtype)]
+        for index in range(stages):
+            outputs.append(getattr(self, f"stage{index}")(outputs[-1], train and index >= self.frozen))
+        return outputs[1:]
+
+    def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
+        features = self.activations(images, train)[-1].astype(jnp.float32)
+        return self.head(self.drop(features, deterministic=not train))
 
     @nn.nowrap
     def logits(self, variables: Variables, images: jax.Array) -> jax.Array:
         """`apply`, outside training."""
         return cast(jax.Array, self.apply(variables, images))
+
+
+@dataclasses.dataclass(frozen=True)
+class Backbone:
+    """The first `stages` stages of a network, as a function of its variables and pixels in [0, 255]."""
+
+    architecture: Architecture
+    stages: int = STAGES
+
+    def __call__(self, variables: Variables, images: jax.Array) -> list[jax.Array]:
+        outputs = Network(self.architecture, 1).apply(
+            variables, images, stages=self.stages, method=Network.activations
+        )
+        return cast(list[jax.Array], outputs)
+
+    def own(self, variables: Variables) -> Variables:
+        """The part of a whole network's variables that these stages use."""
+        names = [f"stage{index}" for index in range(self.stages)]
+        return {
+            kind: {name: tree[name] for name in names if name in tree} for kind, tree in variables.items()
+        }
