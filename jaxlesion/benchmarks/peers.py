@@ -16,6 +16,8 @@ from jaxlesion.models.network import Variables
 from jaxlesion.models.zoo import ARCHITECTURES, PUBLISHED
 from jaxlesion.runtime.process import CORES
 
+# Neither timm nor torchvision has DarkNet19 or NASNet-Mobile.
+NETWORKS = tuple(name for name in PUBLISHED if name not in ("darknet19", "nasnet_mobile"))
 INSTALL = 'Install the peers with: pip install ".[peers]"'
 _BATCHES = (1, 2, 4, 8, 16, 32)
 

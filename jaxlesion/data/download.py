@@ -37,24 +37,33 @@ def fetch(name: str) -> Path:
     return folder
 
 
-def download(url: str, target: Path, *, sha256_prefix: str | None = None, rows: int | None = None) -> Path:
+def download(
+    url: str,
+    target: Path,
+    *,
+    sha256_prefix: str | None = None,
+    md5: str | None = None,
+    rows: int | None = None,
+) -> Path:
     """`target`, fetched from `url` unless it is there already and passes the checks.
 
     Args:
         url: where the file is published.
         target: where it goes. If it is named `.zip`, it must be a sound zip.
         sha256_prefix: how the file's SHA-256 begins, if that is known.
+        md5: its MD5, if that is known.
         rows: how many rows it has, if it is a table.
     """
+    digests = {kind: start for kind, start in {"SHA-256": sha256_prefix, "MD5": md5}.items() if start}
     if target.exists():
         try:
-            _check_content(target, sha256_prefix, rows)
+            _check_content(target, digests, rows)
             return target
         except _BrokenError as error:
             say(f"{target} is damaged ({error}), so it is downloaded again.")
     try:
         with replacing(target) as partial:
-            _retrieve(url, partial, target.name, sha256_prefix, rows)
+            _retrieve(url, partial, target.name, digests, rows)
     except (OSError, _BrokenError) as error:
         raise InputError(
             f"{url} could not be downloaded: {_cause(error)}. Try again, or fetch it another way and put it "
@@ -63,17 +72,17 @@ def download(url: str, target: Path, *, sha256_prefix: str | None = None, rows: 
     return target
 
 
-def _retrieve(url: str, partial: Path, name: str, sha256_prefix: str | None, rows: int | None) -> None:
+def _retrieve(url: str, partial: Path, name: str, digests: dict[str, str], rows: int | None) -> None:
     with requests.Session() as session:
         # Lengths and ranges count the bytes as sent.
         session.headers["Accept-Encoding"] = "identity"
         for wait in (*_WAITS, None):
             try:
                 delimited = _transfer(session, url, partial, name)
-                _check_content(partial, sha256_prefix, rows)
+                _check_content(partial, digests, rows)
                 if partial.suffix == ".zip":
                     _check_members(partial)
-                elif not (delimited or sha256_prefix or (rows and partial.read_bytes().endswith(b"\n"))):
+                elif not (delimited or digests or (rows and partial.read_bytes().endswith(b"\n"))):
                     raise _BrokenError("the server gave no length, so the end may be missing")
                 return
             except (requests.RequestException, _BrokenError) as error:
@@ -106,14 +115,15 @@ def _transfer(session: requests.Session, url: str, partial: Path, name: str) -> 
         return total is not None or "chunked" in response.headers.get("Transfer-Encoding", "")
 
 
-def _check_content(path: Path, sha256_prefix: str | None, rows: int | None) -> None:
+def _check_content(path: Path, digests: dict[str, str], rows: int | None) -> None:
     with path.open("rb") as file:
         start = file.read(512).lstrip().lower()
         if not start or start.startswith((b"<!doctype", b"<html", b"<?xml")):
             raise _BrokenError("it is a web page, not the file" if start else "it is empty")
-        file.seek(0)
-        if sha256_prefix and not hashlib.file_digest(file, "sha256").hexdigest().startswith(sha256_prefix):
-            raise _BrokenError(f"its SHA-256 does not begin with {sha256_prefix}")
+        for kind, digest in digests.items():
+            file.seek(0)
+            if not hashlib.file_digest(file, kind.replace("-", "").lower()).hexdigest().startswith(digest):
+                raise _BrokenError(f"its {kind} does not begin with {digest}")
     if path.suffix == ".zip" and not zipfile.is_zipfile(path):
         raise _BrokenError("it is not a whole zip")
     if rows:

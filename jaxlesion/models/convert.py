@@ -25,7 +25,8 @@ def abstract_variables(name: str, classes: int) -> Variables:
 
 
 def _published_names(name: str, variables: Variables) -> dict[tuple[str, ...], str]:
-    paths = list(traverse_util.flatten_dict(variables))
+    has_head = "head" in PUBLISHED[name].modules
+    paths = [path for path in traverse_util.flatten_dict(variables) if has_head or path[1] != "head"]
     batch_norms = {path[1:-1] for path in paths if path[0] == "batch_stats"}
     names = {}
     for path in paths:
@@ -46,11 +47,11 @@ def to_published(name: str, variables: Variables) -> dict[str, np.ndarray]:
 
 
 def from_published(name: str, tensors: Mapping[str, np.ndarray], origin: object = "The weights") -> Variables:
-    """Our variables for a state dict, with its head, whatever the number of classes."""
-    head = tensors.get(f"{PUBLISHED[name].modules['head']}.bias", np.empty(1000))
+    """Our variables for a state dict, with its head if it has one, whatever the number of classes."""
+    head = tensors.get(f"{PUBLISHED[name].modules.get('head')}.bias", np.empty(1000))
     abstract = abstract_variables(name, head.size)
     names, leaves = _published_names(name, abstract), traverse_util.flatten_dict(abstract)
-    shapes = {names[p]: tuple(leaf.shape[a] for a in _TORCH_AXES[leaf.ndim]) for p, leaf in leaves.items()}
+    shapes = {key: tuple(leaves[p].shape[a] for a in _TORCH_AXES[leaves[p].ndim]) for p, key in names.items()}
     given = {key: value for key, value in tensors.items() if not re.fullmatch(PUBLISHED[name].unused, key)}
     faults = {
         "missing": [key for key in shapes if key not in given],

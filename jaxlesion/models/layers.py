@@ -10,28 +10,49 @@ import jax
 import jax.numpy as jnp
 
 from jaxlesion.ops.convolution import convolve
+from jaxlesion.ops.windows import Padding
 
 MOMENTUM = 0.9
 
 
 class Conv(nn.Module):
-    """A square convolution in its input's precision. Odd kernels are padded, even ones tile the image."""
+    """A square convolution in its input's precision. By default odd kernels are padded and even ones tile."""
 
     features: int
     size: int = 1
     stride: int = 1
     depthwise: bool = False
     use_bias: bool = False
+    padding: int | Padding | None = None
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         shape = (self.size, self.size, 1 if self.depthwise else x.shape[-1], self.features)
         kernel = self.param("kernel", nn.initializers.he_normal(), shape)
-        padding = self.size // 2 if self.size % 2 else 0
+        usual = self.size // 2 if self.size % 2 else 0
+        padding = usual if self.padding is None else self.padding
         x = convolve(x, kernel.astype(x.dtype), stride=self.stride, padding=padding)
         if self.use_bias:
             x = x + self.param("bias", nn.initializers.zeros, (self.features,)).astype(x.dtype)
         return x
+
+
+def batch_norm(owner: nn.Module, x: jax.Array, train: bool, epsilon: float) -> jax.Array:
+    """BatchNorm, whose variables belong to the compact module that calls it."""
+    scale = owner.param("scale", nn.initializers.ones, x.shape[-1:])
+    bias = owner.param("bias", nn.initializers.zeros, x.shape[-1:])
+    mean = owner.variable("batch_stats", "mean", jnp.zeros, x.shape[-1:])
+    variance = owner.variable("batch_stats", "variance", jnp.ones, x.shape[-1:])
+    if train:
+        wide = x.astype(jnp.float32)
+        centre = wide.mean((0, 1, 2))
+        spread = jnp.maximum((wide * wide).mean((0, 1, 2)) - centre * centre, 0)
+        mean.value = MOMENTUM * mean.value + (1 - MOMENTUM) * centre
+        variance.value = MOMENTUM * variance.value + (1 - MOMENTUM) * spread
+    else:
+        centre, spread = mean.value, variance.value
+    gain = scale * jax.lax.rsqrt(spread + epsilon)
+    return (x * gain + (bias - centre * gain)).astype(x.dtype)
 
 
 class ConvNorm(nn.Module):
@@ -43,22 +64,10 @@ class ConvNorm(nn.Module):
     depthwise: bool = False
     activation: Callable[[jax.Array], jax.Array] | None = None
     epsilon: float = 1e-5
+    padding: int | None = None
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
-        x = Conv(self.features, self.size, self.stride, self.depthwise, name="conv")(x)
-        scale = self.param("scale", nn.initializers.ones, (self.features,))
-        bias = self.param("bias", nn.initializers.zeros, (self.features,))
-        mean = self.variable("batch_stats", "mean", jnp.zeros, (self.features,))
-        variance = self.variable("batch_stats", "variance", jnp.ones, (self.features,))
-        if train:
-            wide = x.astype(jnp.float32)
-            centre = wide.mean((0, 1, 2))
-            spread = jnp.maximum((wide * wide).mean((0, 1, 2)) - centre * centre, 0)
-            mean.value = MOMENTUM * mean.value + (1 - MOMENTUM) * centre
-            variance.value = MOMENTUM * variance.value + (1 - MOMENTUM) * spread
-        else:
-            centre, spread = mean.value, variance.value
-        gain = scale * jax.lax.rsqrt(spread + self.epsilon)
-        x = (x * gain + (bias - centre * gain)).astype(x.dtype)
+        x = Conv(self.features, self.size, self.stride, self.depthwise, padding=self.padding, name="conv")(x)
+        x = batch_norm(self, x, train, self.epsilon)
         return self.activation(x) if self.activation else x

@@ -18,7 +18,8 @@ class Architecture:
     """A backbone, and the pixels that its published weights expect.
 
     Each stage is called as `stage(index=i, name=...)(x, train)`. Stage 0 is the stem, and stage 4 ends in
-    the pooled `[B, features]`. `mean` and `std` apply to pixels in [0, 1].
+    the pooled `[B, features]`. A stage that hands on more than its map returns a tuple, with the map first.
+    `mean` and `std` apply to pixels in [0, 1].
     """
 
     stage: Callable[..., nn.Module]
@@ -50,7 +51,7 @@ class Network(nn.Module):
         outputs = [((images - mean) * (1 / std)).astype(self.dtype)]
         for index in range(stages):
             outputs.append(getattr(self, f"stage{index}")(outputs[-1], train and index >= self.frozen))
-        return outputs[1:]
+        return [output[0] if isinstance(output, tuple) else output for output in outputs[1:]]
 
     def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
         features = self.activations(images, train)[-1].astype(jnp.float32)

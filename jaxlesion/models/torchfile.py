@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+import safetensors.numpy
 
 _MAGIC = 0x1950A86A20F9469CFC6C
 _STORAGES = {"FloatStorage": "<f4", "HalfStorage": "<f2", "DoubleStorage": "<f8", "LongStorage": "<i8"}
@@ -51,7 +52,7 @@ def _read_zip(path: Path) -> tuple[dict, dict[str, np.ndarray]]:
 
 def _read_stream(path: Path) -> tuple[dict, dict[str, np.ndarray]]:
     file = io.BytesIO(path.read_bytes())
-    if _WeightsOnly(file).load() != _MAGIC:
+    if not file.getvalue().startswith(pickle.PROTO) or _WeightsOnly(file).load() != _MAGIC:
         raise pickle.UnpicklingError("it was not written by torch.save")
     for _header in ("protocol version", "system description"):
         _WeightsOnly(file).load()
@@ -64,6 +65,8 @@ def _read_stream(path: Path) -> tuple[dict, dict[str, np.ndarray]]:
 
 
 def read_state_dict(path: Path) -> dict[str, np.ndarray]:
+    if path.suffix == ".safetensors":
+        return safetensors.numpy.load_file(path)
     tensors, storages = _read_zip(path) if zipfile.is_zipfile(path) else _read_stream(path)
     arrays = {}
     for name, (key, offset, shape, strides) in tensors.items():

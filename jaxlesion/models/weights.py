@@ -5,13 +5,11 @@ from pathlib import Path
 import huggingface_hub
 import jax
 import numpy as np
-import safetensors.numpy
 
 from jaxlesion.data.download import download
 from jaxlesion.errors import InputError
 from jaxlesion.models.convert import abstract_variables, from_published
 from jaxlesion.models.network import Network, Variables
-from jaxlesion.models.torchfile import read_state_dict
 from jaxlesion.models.zoo import ARCHITECTURES, PUBLISHED
 from jaxlesion.runtime.files import cache_dir
 
@@ -22,9 +20,7 @@ def fetch(name: str) -> Path:
         raise InputError(f"{name} has no published weights. Set --config.train.weights=random.")
     source = PUBLISHED[name].source
     if "://" in source:
-        # torchvision ends a file's name with the start of its SHA-256.
-        target = cache_dir("weights") / source.rsplit("/", 1)[1]
-        return download(source, target, sha256_prefix=target.stem.rsplit("-", 1)[1])
+        return download(source, cache_dir("weights") / source.rsplit("/", 1)[1], **PUBLISHED[name].checks)
     target = cache_dir("weights") / f"{name}.safetensors"
     if target.exists():
         return target
@@ -43,16 +39,15 @@ def fetch(name: str) -> Path:
 
 
 def read(name: str, path: Path) -> Variables:
-    """The variables in a safetensors or `torch.save` file that is laid out like the published one."""
+    """The variables in a file that has the format and layout of the published one."""
     if name not in PUBLISHED:
         raise InputError(f"{name} cannot start from a file. Set --config.train.weights=random.")
     try:
-        tensors = (
-            safetensors.numpy.load_file(path) if path.suffix == ".safetensors" else read_state_dict(path)
-        )
+        tensors = PUBLISHED[name].read(path)
     except Exception as error:  # A damaged pickle can raise nearly anything.
         raise InputError(
-            f"{path} cannot be read as weights ({error}). Replace it with a copy of {PUBLISHED[name].source}."
+            f"{path} cannot be read as weights of {name} ({error}). "
+            f"Replace it with a copy of {PUBLISHED[name].source}."
         ) from error
     return from_published(name, tensors, path)
 

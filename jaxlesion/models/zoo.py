@@ -1,13 +1,23 @@
 """Every network by name: where its ImageNet weights are, and what their tensors are called there."""
 
 import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from jaxlesion.models.convnext import CONVNEXT_TINY
+from jaxlesion.models.darknet import DARKNET19, DARKNET53
+from jaxlesion.models.darknetfile import read_darknet19
 from jaxlesion.models.googlenet import GOOGLENET
+from jaxlesion.models.kerasfile import read_nasnet_mobile
 from jaxlesion.models.mobilenet import MOBILENET_V2
+from jaxlesion.models.nasnet import NASNET_MOBILE
 from jaxlesion.models.network import Architecture
 from jaxlesion.models.resnet import RESNET18, RESNET50
 from jaxlesion.models.tiny import TINY
+from jaxlesion.models.torchfile import read_state_dict
 
 ARCHITECTURES: dict[str, Architecture] = {
     "mobilenet_v2": MOBILENET_V2,
@@ -15,13 +25,16 @@ ARCHITECTURES: dict[str, Architecture] = {
     "resnet18": RESNET18,
     "resnet50": RESNET50,
     "convnext_tiny": CONVNEXT_TINY,
+    "darknet19": DARKNET19,
+    "darknet53": DARKNET53,
+    "nasnet_mobile": NASNET_MOBILE,
     "tiny": TINY,
 }
 
 
 @dataclasses.dataclass(frozen=True)
 class Published:
-    """`source` is a Hugging Face repository or an address.
+    """`source` is a Hugging Face repository, or an address whose file `download` holds to `checks`.
 
     The first pattern of `modules` that matches one of our modules' paths gives its published name; a
     BatchNorm's path ends in `/bn`. `unused` matches the published tensors that we have no use for.
@@ -30,6 +43,8 @@ class Published:
     source: str
     modules: dict[str, str]
     unused: str = r".*\.num_batches_tracked"
+    read: Callable[[Path], dict[str, np.ndarray]] = read_state_dict
+    checks: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
 _MOBILENET = {
@@ -77,6 +92,24 @@ _CONVNEXT = {
         r"block(.)/(fc.)": r"blocks.\1.mlp.\2",
     }.items()
 }
+_DARKNET19 = {r"stage./unit(\d+)/(conv|bn)": r"\2\1", r"head": "head"}
+_DARKNET53 = {
+    r"stage0/stem/(conv|bn)": r"stem.conv1.\1",
+    r"stage(.)/down/(conv|bn)": r"stages.\1.conv_down.\2",
+    r"stage(.)/block(.)_(.)/(conv|bn)": r"stages.\1.blocks.\2.conv\3.\4",
+    r"head": "head.fc",
+}
+_CELL = r"stage./(normal|reduction)_(\w+)"
+_NASNET = {
+    r"stage0/stem/(conv|bn)": r"stem_\g<1>1",
+    rf"{_CELL}/squeeze/(conv|bn)": r"\1_\3_1_\2",
+    rf"{_CELL}/adjust/conv": r"adjust_conv_projection_\2",
+    rf"{_CELL}/adjust/conv(.)": r"adjust_conv_\3_\2",
+    rf"{_CELL}/adjust/bn": r"adjust_bn_\2",
+    rf"{_CELL}/(\w+)/filter(.)": r"separable_conv_\4_\1_\3_\2.depthwise",
+    rf"{_CELL}/(\w+)/mix(.)/conv": r"separable_conv_\4_\1_\3_\2.pointwise",
+    rf"{_CELL}/(\w+)/mix(.)/bn": r"separable_conv_\4_bn_\1_\3_\2",
+}
 
 PUBLISHED = {
     "mobilenet_v2": Published("timm/mobilenetv2_100.ra_in1k", _MOBILENET),
@@ -84,8 +117,19 @@ PUBLISHED = {
         "https://download.pytorch.org/models/googlenet-1378be20.pth",
         _GOOGLENET,
         unused=r"aux[12]\..*|.*\.num_batches_tracked",
+        checks={"sha256_prefix": "1378be20"},
     ),
     "resnet18": Published("timm/resnet18.a1_in1k", _RESNET),
     "resnet50": Published("timm/resnet50.a1_in1k", _RESNET),
     "convnext_tiny": Published("timm/convnext_tiny.fb_in22k_ft_in1k", _CONVNEXT),
+    "darknet19": Published(
+        "https://pjreddie.com/media/files/darknet19.weights", _DARKNET19, read=read_darknet19
+    ),
+    "darknet53": Published("timm/darknet53.c2ns_in1k", _DARKNET53),
+    "nasnet_mobile": Published(
+        "https://storage.googleapis.com/tensorflow/keras-applications/nasnet/NASNet-mobile-no-top.h5",
+        _NASNET,
+        read=read_nasnet_mobile,
+        checks={"md5": "1ed92395b5b598bdda52abe5c0dbfd63"},
+    ),
 }

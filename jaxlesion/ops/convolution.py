@@ -70,6 +70,7 @@ def _cpu(x: jax.Array, kernel: jax.Array, stride: int, padding: Padding) -> jax.
 _convolve = by_platform("convolve", cpu=_cpu, xla=_xla, static=("stride", "padding"))
 
 
-def convolve(x: jax.Array, kernel: jax.Array, *, stride: int = 1, padding: int = 0) -> jax.Array:
+def convolve(x: jax.Array, kernel: jax.Array, *, stride: int = 1, padding: int | Padding = 0) -> jax.Array:
     """`x` is `[B, H, W, C]`. `kernel` is a dense `[size, size, C, F]` or a depthwise `[size, size, 1, C]`."""
-    return _convolve(x, kernel, stride=stride, padding=((padding, padding),) * 2)
+    sides = ((padding, padding),) * 2 if isinstance(padding, int) else padding
+    return _convolve(x, kernel, stride=stride, padding=sides)

@@ -25,6 +25,12 @@ def pad(x: jax.Array, padding: Padding, value: float = 0.0) -> jax.Array:
     return jax.lax.pad(x, jnp.asarray(value, x.dtype), [(0, 0, 0), (*rows, 0), (*columns, 0), (0, 0, 0)])
 
 
+def same_padding(x: jax.Array, size: int, stride: int) -> Padding:
+    """TensorFlow's: just enough to give `ceil(length / stride)` outputs, with any odd one at the end."""
+    rows, columns = jax.lax.padtype_to_pads(x.shape[1:3], (size, size), (stride, stride), "SAME")
+    return rows, columns
+
+
 def taps_along(x: jax.Array, axis: int, size: int, stride: int) -> list[jax.Array]:
     """What each of `size` taps sees as the window slides along one axis of an already padded array."""
     span = (x.shape[axis] - size) // stride * stride + 1

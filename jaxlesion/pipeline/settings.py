@@ -6,7 +6,17 @@ from collections.abc import Callable
 from typing import Any
 
 # Named here, so that checking a config does not wait for JAX to import.
-NETWORKS = ("mobilenet_v2", "googlenet", "resnet18", "resnet50", "convnext_tiny", "tiny")
+NETWORKS = (
+    "mobilenet_v2",
+    "googlenet",
+    "resnet18",
+    "resnet50",
+    "convnext_tiny",
+    "darknet19",
+    "darknet53",
+    "nasnet_mobile",
+    "tiny",
+)
 SHIFT_MODES = ("adaptive", "all", "none")
 
 
