@@ -1,0 +1,30 @@
+"""The box around a mask, and the image inside a box. A box is top, left, bottom and right, as fractions."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+
+
+def bounding_boxes(masks: jax.Array, margin: float) -> jax.Array:
+    """`[B, 4]` for bool `[B, H, W]`, widened on each side by `margin` of the box, as far as the image goes."""
+    spans = masks.any(2), masks.any(1)
+    start = jnp.stack([span.argmax(1) / span.shape[1] for span in spans], 1)
+    stop = jnp.stack([1 - span[:, ::-1].argmax(1) / span.shape[1] for span in spans], 1)
+    extra = margin * (stop - start)
+    return jnp.clip(jnp.concatenate([start - extra, stop + extra], 1), 0, 1)
+
+
+@functools.partial(jax.jit, static_argnames="size")
+def crop(images: jax.Array, boxes: jax.Array, size: int) -> jax.Array:
+    """Each box of uint8 `[B, H, W, 3]` as uint8 `[B, size, size, 3]`, by Pillow's antialiased bicubic rule."""
+    lengths = jnp.array(images.shape[1:3])
+
+    def one(image: jax.Array, box: jax.Array) -> jax.Array:
+        scale = size / jnp.maximum((box[2:] - box[:2]) * lengths, 1)
+        shift = -box[:2] * lengths * scale
+        planes = jnp.moveaxis(image, 2, 0).astype(jnp.float32)
+        planes = jax.image.scale_and_translate(planes, (3, size, size), (1, 2), scale, shift, "cubic")
+        return jnp.moveaxis(jnp.clip(jnp.round(planes), 0, 255).astype(jnp.uint8), 0, 2)
+
+    return jax.vmap(one)(images, boxes)

@@ -1,0 +1,105 @@
+"""Fits the fusion network on squared error (Eq. 6-7), by AdamW in place of the paper's Eq. 8-11."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from jaxlesion.localization.clutter import DRAWS, clutter
+from jaxlesion.localization.filters import resize
+from jaxlesion.localization.fusion import Fusion
+from jaxlesion.localization.localizer import Localizer, fusion_inputs
+from jaxlesion.localization.targets import derive
+from jaxlesion.models.network import Variables
+from jaxlesion.runtime.progress import bar
+
+# From positions to the images or masks that stand there.
+Reader = Callable[[np.ndarray], np.ndarray]
+# The network's inputs, its targets `[B, H, W]`, and each image's weight `[B]`.
+Batch = tuple[list[jax.Array], jax.Array, jax.Array]
+
+WARMUP = 0.05
+_OPTIMIZER = optax.flatten(
+    optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam(b2=0.99), optax.add_decayed_weights(0.01))
+)
+
+
+def _turned(x: np.ndarray, symmetry: int) -> np.ndarray:
+    """One of the square's eight symmetries, on H and W."""
+    return np.rot90(x[:, ::-1] if symmetry >= 4 else x, symmetry, (1, 2))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _prepare(
+    localizer: Localizer, stem: Variables, images: jax.Array, masks: jax.Array | None, draws: jax.Array
+) -> Batch:
+    targets, trust = derive(images) if masks is None else (masks, jnp.ones(len(images)))
+    levels = fusion_inputs(localizer, stem, clutter(images, draws))
+    targets = resize(targets, levels[0].shape[1])
+    # Overlap is relative to a lesion's area, so a pixel of a small one matters more.
+    return levels, targets, trust * jax.lax.rsqrt(targets.mean((1, 2)) + 0.02)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _start(network: Fusion, key: jax.Array, batch: Batch) -> tuple[Variables, optax.OptState]:
+    variables = dict(network.init(key, batch[0]))
+    return variables, _OPTIMIZER.init(variables["params"])
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _update(
+    network: Fusion, variables: Variables, state: optax.OptState, batch: Batch, rate: float
+) -> tuple[Variables, optax.OptState]:
+    levels, targets, weights = batch
+
+    def loss(params: Variables) -> jax.Array:
+        fused = network.apply({**variables, "params": params}, levels)
+        return (weights * ((fused - targets) ** 2).mean((1, 2))).mean()
+
+    updates, state = _OPTIMIZER.update(jax.grad(loss)(variables["params"]), state, variables["params"])
+    params = jax.tree.map(lambda value, update: value - rate * update, variables["params"], updates)
+    return {**variables, "params": params}, state
+
+
+def fit(
+    seed: int,
+    localizer: Localizer,
+    stem_variables: Variables,
+    pixels: Reader,
+    count: int,
+    masks: Reader | None,
+    *,
+    steps: int,
+    batch_size: int = 8,
+    learning_rate: float = 0.01,
+) -> Variables:
+    """The variables that `locate` takes, the unchanged stem's among them.
+
+    For ascending positions below `count`, which may repeat, `pixels` gives uint8 `[n, S, S, 3]` and `masks`
+    gives `[n, S, S]` in [0, 1]. Without `masks`, the targets are derived from the images.
+    """
+    rng = np.random.default_rng(seed)
+    epochs = -(-(steps + 1) * batch_size // count)
+    order = np.concatenate([rng.permutation(count) for _ in range(epochs)])
+    stem, network = jax.device_put(stem_variables), Fusion(localizer.context)
+
+    def read(index: int) -> Batch:
+        positions, symmetry = np.sort(order[index * batch_size :][:batch_size]), int(rng.integers(8))
+        truth = None if masks is None else _turned(masks(positions), symmetry)
+        draws = rng.random((batch_size, DRAWS), np.float32)
+        return _prepare(localizer, stem, _turned(pixels(positions), symmetry), truth, draws)
+
+    # The default generator takes far longer to compile, once for each layer.
+    variables, state = _start(network, jax.random.key(seed, impl="rbg"), read(steps))
+    with bar("localizer", steps, unit="step") as progress:
+        for step in range(steps):
+            batch = read(step)
+            # Waiting only now lets the reading overlap the last update, and keeps batches from piling up.
+            jax.block_until_ready(state)
+            rate = learning_rate * min((step + 1) / (WARMUP * steps), 1 - step / steps)
+            variables, state = _update(network, variables, state, batch, rate)
+            progress.update()
+    return jax.device_get({"stem": stem, "fusion": variables})
