@@ -13,7 +13,7 @@ P = dict(power=0.75, fade=0.8, grow=1, close=3, blue=1.0, cut=1.0, ring=0.8, gre
 
 def derive(images: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Masks `[B, SIDE, SIDE]` of what is darker than the skin around it, and the trust `[B]` in each."""
-    radius = radii(SIDE)
+    radius = radii(SIDE)[None]
     planes = [blur(closing(plane, 1), 1) for plane in jnp.unstack(resize(images, SIDE), axis=-1)]
     grey = sum(planes)
     ring = (radius > P["ring"]) & (radius < 1.1) & (grey > 0.4 * grey.max((1, 2), keepdims=True))
