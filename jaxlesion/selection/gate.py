@@ -1,0 +1,34 @@
+"""From a whale's position to its features, and the entropy-kurtosis gate (Eq. 29-30)."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import entr
+
+KEEP = 0.5
+_BINS = 16
+
+
+def subset(position: jax.Array) -> jax.Array:
+    """`[D]` booleans: the features above 0.5. The highest is always among them, so none is ever empty."""
+    return (position > KEEP) | (jnp.arange(len(position)) == position.argmax())
+
+
+def threshold(leader: jax.Array) -> jax.Array:
+    """Eq. 29 with a constant of 1, from 0.1 to 0.6. The paper gives no scales: both terms lie in [0, 1].
+
+    The entropy is that of the position's histogram, over its largest possible value. A kurtosis `k` is at
+    least 1, and enters as `1 - 1 / k`.
+    """
+    bins = jnp.minimum(jnp.floor(leader * _BINS), _BINS - 1)
+    entropy = entr((bins[:, None] == jnp.arange(_BINS)).mean(0)).sum() / math.log(_BINS)
+    squares = (leader - leader.mean()) ** 2
+    kurtosis = jnp.maximum(1 - squares.mean() ** 2 / jnp.maximum((squares**2).mean(), 1e-30), 0)
+    return entropy * kurtosis / jnp.maximum(entropy + kurtosis, 1e-30) + 0.1
+
+
+def gate(position: jax.Array, leader: jax.Array) -> jax.Array:
+    """Eq. 30, on kept positions rescaled from [0.5, 1] to [0, 1]. Those that fail go back to 0.5."""
+    passes = ((position - KEEP) / (1 - KEEP) >= threshold(leader)) | (position == position.max())
+    return jnp.where(passes, position, jnp.minimum(position, KEEP))

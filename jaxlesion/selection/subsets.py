@@ -1,0 +1,149 @@
+"""Feature selection: whale searches over subsets, and the random search that is their control."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from jaxlesion.errors import InputError
+from jaxlesion.selection import fitness
+from jaxlesion.selection.gate import KEEP, gate, subset
+from jaxlesion.selection.rows import Rows, checked, padded, shares
+from jaxlesion.selection.softmax import L2, pose
+from jaxlesion.selection.whale import Found, whale_search
+
+METHODS = ("whale", "random")
+# Searches in one `vmap`. A single pod's matrix products already fill a CPU.
+CPU_CHUNK, ACCELERATOR_CHUNK = 1, 16
+
+
+@dataclass(frozen=True)
+class Search:
+    whales: int = 30
+    iterations: int = 50
+    switch: float = 0.5
+    gate: bool = True
+    balanced: bool = True
+    l2: float = L2
+    method: str = "whale"
+
+    def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise InputError(f"The search method must be {' or '.join(METHODS)}, not {self.method!r}.")
+        if self.whales < 1 or self.iterations < 0 or not 0 <= self.switch <= 1:
+            raise InputError(f"A search needs whales >= 1, iterations >= 0 and a switch in [0, 1]: {self}.")
+
+
+class Selection(NamedTuple):
+    """Each search's best subset; and the best one's fitness and size at the start and each iteration."""
+
+    mask: np.ndarray  # [R, D]
+    fitness: np.ndarray  # [R]
+    error: np.ndarray  # [R]
+    history: np.ndarray  # [R, T + 1]
+    kept: np.ndarray  # [R, T + 1]
+
+
+def _random_search(key: jax.Array, score: Callable, width: int, search: Search) -> Found:
+    """Each subset draws its own density. At a fixed half, whales would win by their size alone."""
+
+    def step(state: tuple, key: jax.Array) -> tuple[tuple, tuple]:
+        numbers = jax.random.uniform(key, (search.whales, width + 1))
+        pod = KEEP + numbers[:, :1] - numbers[:, 1:]
+        scores = jax.vmap(score)(pod)
+        best, leader = state
+        state = jnp.minimum(best, scores.min()), jnp.where(scores.min() < best, pod[scores.argmin()], leader)
+        return state, state
+
+    _, (history, path) = jax.lax.scan(
+        step, (jnp.inf, jnp.zeros(width)), jax.random.split(key, search.iterations + 1)
+    )
+    return Found(path[-1], history[-1], history, path)
+
+
+@functools.partial(jax.jit, static_argnames="search")
+def _searches(
+    keys: jax.Array, weights: jax.Array, anchor: fitness.Anchor, validation: tuple, search: Search
+) -> tuple:
+    width = len(anchor.penalty) - 1
+
+    def one(key: jax.Array, weights: jax.Array) -> tuple:
+        def score(position: jax.Array) -> jax.Array:
+            mask = subset(position)
+            error = fitness.error(anchor, validation[0], validation[1], weights, mask)
+            return fitness.ERROR_WEIGHT * error + fitness.size_cost(mask)
+
+        if search.method == "random":
+            found = _random_search(key, score, width, search)
+        else:
+            found = whale_search(
+                key,
+                score,
+                jnp.zeros(width),
+                1.0,
+                whales=search.whales,
+                iterations=search.iterations,
+                switch=search.switch,
+                gate=gate if search.gate else None,
+            )
+        masks = jax.vmap(subset)(found.path)
+        error = jnp.maximum(found.fitness - fitness.size_cost(masks[-1]), 0) / fitness.ERROR_WEIGHT
+        return masks[-1], found.fitness, error, found.history, masks.sum(-1)
+
+    return jax.vmap(one)(keys, weights)
+
+
+def _error_weights(labels: np.ndarray, counted: ArrayLike | None, count: int, balanced: bool) -> np.ndarray:
+    """`[R, N]`: what each validation row weighs in each search's error."""
+    counted = np.ones((count, len(labels)), bool) if counted is None else np.asarray(counted)
+    if counted.dtype != bool or counted.shape != (count, len(labels)):
+        raise InputError(
+            f"counted must be [{count}, {len(labels)}] booleans, not {counted.dtype} {counted.shape}."
+        )
+    if not counted.any(1).all():
+        raise InputError("Every search needs at least one validation row to measure its error on.")
+    weights = np.zeros(counted.shape, np.float32)
+    for row, used in zip(weights, counted, strict=True):
+        row[used] = shares(labels[used], balanced)
+    return weights
+
+
+def select(
+    keys: jax.Array,
+    training: Rows,
+    validation: Rows,
+    classes: int,
+    search: Search,
+    counted: ArrayLike | None = None,
+    *,
+    chunk: int | None = None,
+) -> Selection:
+    """One search for each of `R` keys, for the subset with the least `0.99 error + 0.01 kept / total`.
+
+    Args:
+        keys: `[R]` random keys.
+        training: features, `[N, D]`, and labels, `[N]`, that each subset's classifier is fitted on.
+        validation: the same, for the rows that its error is measured on.
+        classes: labels lie below this.
+        search: the settings.
+        counted: `[R, N]` booleans, the validation rows that each search may use. By default, all.
+        chunk: how many searches share a `vmap`, which bounds memory. By default it suits the platform.
+    """
+    if not jnp.issubdtype(keys.dtype, jax.dtypes.prng_key):
+        keys = jax.random.wrap_key_data(keys)
+    if keys.ndim != 1 or not len(keys):
+        raise InputError(f"keys must hold one key a search, as jax.random.split gives, not {keys.shape}.")
+    problem, scaler = pose(training, classes, search.balanced, search.l2)
+    features, labels = checked(validation, classes, "validation", len(scaler.mean))
+    weights = padded(_error_weights(labels, counted, len(keys), search.balanced), axis=1)
+    shared = fitness.anchor(problem), jax.device_put((padded(scaler(features)), padded(labels)))
+    chunk = chunk or (CPU_CHUNK if jax.default_backend() == "cpu" else ACCELERATOR_CHUNK)
+    # The last chunk is filled with repeats, so that one program serves any number of searches.
+    chunks = np.resize(np.arange(len(keys)), (-(-len(keys) // chunk), chunk))
+    results = [jax.device_get(_searches(keys[rows], weights[rows], *shared, search)) for rows in chunks]
+    return Selection(*(np.concatenate(field)[: len(keys)] for field in zip(*results, strict=True)))
