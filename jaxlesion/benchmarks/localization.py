@@ -61,7 +61,7 @@ def run(localizer: Localizer, variables: Variables, images: np.ndarray) -> list[
     """From uint8 `[N, S, S, 3]` to masks and crops. The difference is the share of mask pixels that differ.
 
     scikit-image has no networks, so in the whole chain it is given our jitted one. It crops bilinearly, which
-    is cheaper than our bicubic. Each side is timed in one thread and in one for each core, and keeps its best.
+    is cheaper than our bicubic. Each side keeps its better time: in one thread, or in one for each core.
     """
     variables = jax.device_put(variables)
     batches = [images[start : start + BATCH] for start in range(0, len(images), BATCH)]

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jaxlesion.ops.windows import taps, total
 
 # The price of a pixel of outline, against squared errors in an image that runs from 0 to 1.
-TENSION = 0.25
+TENSION = 0.05
 TIME_STEP = 0.5
 
 

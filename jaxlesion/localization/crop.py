@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 
 def bounding_boxes(masks: jax.Array, margin: float) -> jax.Array:
-    """`[B, 4]` for bool `[B, H, W]`, widened on each side by `margin` of the box, as far as the image goes."""
+    """`[B, 4]` for bool `[B, H, W]`, widened on each side by `margin` of the box, within the image."""
     spans = masks.any(2), masks.any(1)
     start = jnp.stack([span.argmax(1) / span.shape[1] for span in spans], 1)
     stop = jnp.stack([1 - span[:, ::-1].argmax(1) / span.shape[1] for span in spans], 1)
@@ -17,7 +17,7 @@ def bounding_boxes(masks: jax.Array, margin: float) -> jax.Array:
 
 @functools.partial(jax.jit, static_argnames="size")
 def crop(images: jax.Array, boxes: jax.Array, size: int) -> jax.Array:
-    """Each box of uint8 `[B, H, W, 3]` as uint8 `[B, size, size, 3]`, by Pillow's antialiased bicubic rule."""
+    """Each box of uint8 `[B, H, W, 3]` as uint8 `[B, size, size, 3]`: bicubic and antialiased."""
     lengths = jnp.array(images.shape[1:3])
 
     def one(image: jax.Array, box: jax.Array) -> jax.Array:

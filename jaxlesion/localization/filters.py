@@ -1,4 +1,4 @@
-"""Local filters on H and W of `[B, H, W, ...]`, as shifted slices. Each repeats the edge's pixels beyond it."""
+"""Local filters on H and W of `[B, H, W, ...]`, as shifted slices. Beyond the edge its pixels repeat."""
 
 import functools
 from collections.abc import Callable

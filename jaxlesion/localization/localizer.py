@@ -34,7 +34,7 @@ class Localizer:
 
     stem: Callable[[Variables, jax.Array], Sequence[jax.Array]]
     margin: float = 0.1
-    contour_steps: int = 20
+    contour_steps: int = 10
     context: bool = True
 
 
