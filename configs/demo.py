@@ -15,6 +15,7 @@ def get_config() -> ConfigDict:
     config.members = ("tiny", "tiny")
     config.data.name = "generated"
     config.data.size = 64
+    config.localize.update(enabled=True, network="tiny", stages=3, steps=100)
     config.train.weights = "random"
     config.train.epochs = 6
     config.train.learning_rate = 5e-3
@@ -23,4 +24,5 @@ def get_config() -> ConfigDict:
     config.sweep.enabled = True
     config.sweep.rhos = (4, 6, 10, 14)
     config.sweep.strides = (1, 2, 3)
+    config.whale.update(enabled=True, classifiers=True, repeats=5)
     return config

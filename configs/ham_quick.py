@@ -1,8 +1,8 @@
-"""All of HAM10000 on a laptop's CPU: MobileNetV2 and ResNet-18, with adaptive shifting.
+"""All of HAM10000 on a laptop's CPU: MobileNetV2 and ResNet-18, with both papers' methods.
 
     python -m jaxlesion.main --config=configs/ham_quick.py [--config.data.dir=DIR]
 
-Takes under 30 minutes on 2 cores. BENCHMARKS.md has the measured time and scores.
+Takes under 35 minutes on 2 cores. BENCHMARKS.md has the measured time and scores.
 """
 
 from ml_collections import ConfigDict
@@ -17,4 +17,6 @@ def get_config() -> ConfigDict:
     config.train.epochs = {"mobilenet_v2": 8, "resnet18": 5}
     config.train.learning_rate = {"mobilenet_v2": 2e-3, "resnet18": 6e-3}
     config.train.frozen_stages = 2
+    config.localize.enabled = True
+    config.whale.enabled = True
     return config

@@ -6,20 +6,33 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jaxlesion.errors import InputError
     from jaxlesion.pipeline.config import defaults, load_config
-    from jaxlesion.pipeline.model import load
+    from jaxlesion.pipeline.model_file import load
+    from jaxlesion.selection.estimator import WhaleSelector
+    from jaxlesion.selection.whale import whale_search
     from jaxlesion.shifting.offsets import lattice
     from jaxlesion.shifting.views import shift_scores
 
-__all__ = ["InputError", "defaults", "lattice", "load", "load_config", "shift_scores"]
+__all__ = [
+    "InputError",
+    "WhaleSelector",
+    "defaults",
+    "lattice",
+    "load",
+    "load_config",
+    "shift_scores",
+    "whale_search",
+]
 
 # Names are imported on first use, so that commands which need no JAX start at once.
 _HOMES = {
     "InputError": "errors",
+    "WhaleSelector": "selection.estimator",
     "defaults": "pipeline.config",
     "lattice": "shifting.offsets",
-    "load": "pipeline.model",
+    "load": "pipeline.model_file",
     "load_config": "pipeline.config",
     "shift_scores": "shifting.views",
+    "whale_search": "selection.whale",
 }
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxlesion.errors import InputError
-from jaxlesion.pipeline.settings import SHIFT_MODES
+from jaxlesion.pipeline.settings import METHODS, SHIFT_MODES
 
 _OVERRIDE = "--config."
 
@@ -35,11 +35,16 @@ def _parser() -> argparse.ArgumentParser:
     inspect.add_argument("folder", type=Path)
 
     predict = command("predict", "Classify images with a fitted model.")
-    predict.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="files, folders or zips")
-    predict.add_argument("--model", required=True, type=Path, help="a run's workdir")
+    segment = command("segment", "Write each image's lesion mask.")
+    for sub in (predict, segment):
+        sub.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="files, folders or zips")
+        sub.add_argument("--model", required=True, type=Path, help="a run's workdir")
     predict.add_argument("--output", required=True, type=Path, help="the CSV file to write")
     predict.add_argument("--format", choices=("table", "isic"), default="table")
-    predict.add_argument("--shifts", choices=SHIFT_MODES, help="default: as in the run")
+    predict.add_argument("--shifts", choices=SHIFT_MODES, help="use the shift ensemble, in this mode")
+    predict.add_argument("--method", choices=METHODS, help="default: the run's final method")
+    segment.add_argument("--output", required=True, type=Path, help="the folder to write into")
+    segment.add_argument("--outlines", action="store_true", help="also draw each outline on its image")
 
     score = command("score", "Measure predictions against the truth.", json=True)
     score.add_argument("truth", type=Path)

@@ -1,15 +1,12 @@
 """`predict`: classifies files, folders and zips with a fitted model."""
 
-import functools
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
-from jaxlesion.data.images import find_images, try_decode
-from jaxlesion.data.parallel import map_images
+from jaxlesion.data.images import find_images
+from jaxlesion.data.reading import Reading
 from jaxlesion.errors import InputError
 from jaxlesion.reporting.submission import write_csv, write_submission
 from jaxlesion.runtime import process
@@ -17,33 +14,22 @@ from jaxlesion.runtime.files import replacing
 from jaxlesion.runtime.progress import say
 
 
-def predict(inputs: Sequence[Path], *, model: Path, output: Path, format: str, shifts: str | None) -> int:
+def predict(
+    inputs: Sequence[Path], *, model: Path, output: Path, format: str, shifts: str | None, method: str | None
+) -> int:
     if output.suffix.lower() != ".csv" or output.is_dir():
         raise InputError(f"--output is {output}. Name a file that ends in .csv.")
-    files = find_images(inputs)
+    reading = Reading(find_images(inputs))
     process.start()
-    from jaxlesion.pipeline.model import load
+    from jaxlesion.pipeline.model import stack
+    from jaxlesion.pipeline.model_file import load
 
-    fitted = load(model)
-    names: list[str] = []
-    failures: list[str] = []
-
-    def readable() -> Iterator[np.ndarray]:
-        decoded = map_images(functools.partial(try_decode, size=fitted.size), files, "predict")
-        for file, pixels in zip(files, decoded, strict=True):
-            if isinstance(pixels, InputError):
-                failures.append(str(pixels))
-            else:
-                names.append(file.id)
-                yield pixels
-
-    images, step = readable(), fitted.block_size(shifts)
+    fitted = load(model).using(shifts, method)
     with replacing(output) as temporary:
         temporary.touch()  # A folder that cannot be written shows before the work, not after it.
-        blocks = iter(lambda: list(itertools.islice(images, step)), [])
-        result = fitted.predict_blocks(map(np.stack, blocks), shifts=shifts)
-        if not names:
-            raise InputError("\n".join(failures))
+        blocks = reading.blocks(fitted.decode, fitted.block_size, "predict")
+        result = fitted.predict_blocks(stack(decoded) for _, decoded in blocks)
+        names = [file.id for file in reading.read]
         if format == "isic":
             write_submission(temporary, names, result.scores, fitted.classes, fitted.columns)
         else:
@@ -53,6 +39,5 @@ def predict(inputs: Sequence[Path], *, model: Path, output: Path, format: str, s
             table = {"image": names, "class": result.labels, **probabilities, "shifts": result.shifts}
             write_csv(temporary, pd.DataFrame(table))
     say(f"Wrote {len(names):,} predictions to {output}. For research, not diagnosis.")
-    if failures:
-        raise InputError("\n".join([f"{len(failures):,} of {len(files):,} images are not in it:", *failures]))
+    reading.require_all()
     return 0

@@ -15,5 +15,10 @@ def run(config: str, overrides: Mapping[str, str], *, workdir: Path | None) -> i
     from jaxlesion.reporting.run import show
 
     root = workdir.expanduser() if workdir else Path("runs") / Path(config).stem
-    show(stages.run(settings, root), control=comparison.CONTROL, final=comparison.FINAL)
+    show(
+        stages.run(settings, root),
+        control=comparison.CONTROL,
+        final=comparison.FINAL,
+        selected=comparison.WHALE,
+    )
     return 0

@@ -12,6 +12,7 @@ import pandas as pd
 from jaxlesion.data.groups import connect
 from jaxlesion.data.images import ImageFile, images_among, index_by_id
 from jaxlesion.data.labels import disagreements
+from jaxlesion.data.masks import MaskFile, masks_among
 from jaxlesion.data.parallel import map_images
 from jaxlesion.data.published import LICENCES
 from jaxlesion.data.sources import walk
@@ -33,6 +34,7 @@ class Catalog:
         skipped: how many labelled rows have no image.
         ungrouped: the images that no table of lesions or patients lists.
         notes: what was left out, and why.
+        masks: the folder's lesion masks, not yet read or matched to the rows.
     """
 
     name: str
@@ -43,6 +45,7 @@ class Catalog:
     skipped: int = 0
     ungrouped: frozenset[str] = dataclasses.field(default=frozenset(), repr=False)
     notes: tuple[str, ...] = ()
+    masks: tuple[MaskFile, ...] = dataclasses.field(default=(), repr=False)
 
     @property
     def licence(self) -> str:
@@ -146,7 +149,10 @@ def survey(folder: Path, *, skip_missing: bool = False) -> tuple[Catalog, list[s
     problems += disagreements(rows, "lesion", "label")
     problems += disagreements(rows[rows["digest"] != ""], "digest", "label", "identical image files")
     rows = rows[["image", "lesion", "group", "label"]].reset_index(drop=True)
-    catalog = Catalog(truth.name, truth.columns, rows, chosen, digests, len(missing), ungrouped, tuple(notes))
+    masks = tuple(mask for mask in masks_among(sources) if mask.id in files)
+    catalog = Catalog(
+        truth.name, truth.columns, rows, chosen, digests, len(missing), ungrouped, tuple(notes), masks
+    )
     return catalog, problems
 
 

@@ -1,14 +1,16 @@
 """Finding image files, and the one way in which they become pixels."""
 
+import contextlib
 import dataclasses
 import io
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from jaxlesion.data.ids import IMAGE_SUFFIXES, image_id
 from jaxlesion.data.sources import Source, walk
@@ -17,9 +19,13 @@ from jaxlesion.errors import InputError
 MAX_PIXELS = 80_000_000
 
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
-_MASK = re.compile(r"_(segmentation|superpixels|attribute_\w+)\.\w+$", re.IGNORECASE)
+_MASK = re.compile(r"_(segmentation|segmentation_outline|superpixels|attribute_\w+)\.\w+$", re.IGNORECASE)
 # A cheap first reduction to 3 times the final size cannot be told from resampling all the way.
 _REDUCING_GAP = 3
+_SIDEWAYS = (5, 6, 7, 8)
+
+Picture = Source | os.PathLike[str] | str | Image.Image | np.ndarray
+Result = TypeVar("Result")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,14 +71,15 @@ def index_by_id(files: Iterable[ImageFile]) -> tuple[dict[str, ImageFile], list[
     return by_id, [f"{clash}{more} Remove or rename one." for clash in clashes[:1]]
 
 
-def decode(image: Source | os.PathLike[str] | str | Image.Image | np.ndarray, size: int) -> np.ndarray:
-    """The image upright, in RGB, squashed to a square with antialiasing: uint8 `[size, size, 3]`."""
+@contextlib.contextmanager
+def opened(image: Picture) -> Iterator[Image.Image]:
+    """The image, not yet decoded. What goes wrong with it inside the block becomes an `InputError`."""
     if isinstance(image, np.ndarray):
-        return _square(_from_array(image), size)
+        image = _from_array(image)
     if isinstance(image, str | os.PathLike):
         image = Source(Path(image))
     try:
-        return _square(_open(image, size) if isinstance(image, Source) else image, size)
+        yield _open(image) if isinstance(image, Source) else image
     except UnidentifiedImageError as error:
         raise _unreadable(image, f"it is none of {', '.join(_FORMATS)}") from error
     except Image.DecompressionBombError as error:
@@ -81,20 +88,42 @@ def decode(image: Source | os.PathLike[str] | str | Image.Image | np.ndarray, si
         raise _unreadable(image, error) from error
 
 
+def decode(image: Picture, size: int) -> np.ndarray:
+    """The image upright, in RGB, squashed to a square with antialiasing: uint8 `[size, size, 3]`."""
+    with opened(image) as picture:
+        if picture is not image:  # A draft changes the image, so the caller's own is spared.
+            picture.draft(None, (_REDUCING_GAP * size,) * 2)
+        square = upright(picture).resize((size, size), Image.Resampling.BICUBIC, reducing_gap=_REDUCING_GAP)
+        return np.array(square)
+
+
+def upright(image: Image.Image) -> Image.Image:
+    return _to_rgb(ImageOps.exif_transpose(image))
+
+
+def upright_size(image: Image.Image) -> tuple[int, int]:
+    """Width and height."""
+    sideways = image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS
+    return (image.height, image.width) if sideways else image.size
+
+
 def try_decode(file: ImageFile, size: int) -> np.ndarray | InputError:
+    return attempt(lambda file: decode(file, size), file)
+
+
+def attempt(read: Callable[[ImageFile], Result], file: ImageFile) -> Result | InputError:
     """For passes over many files, which report all the bad ones at once."""
     try:
-        return decode(file, size)
+        return read(file)
     except InputError as error:
         # A fresh error, as the caught one holds the file's bytes through its traceback.
         return InputError(*error.args)
 
 
-def _open(source: Source, size: int) -> Image.Image:
+def _open(source: Source) -> Image.Image:
     image = Image.open(io.BytesIO(source.read()), formats=_FORMATS)
     if image.width * image.height > MAX_PIXELS:
         raise _too_large(source)
-    image.draft(None, (_REDUCING_GAP * size,) * 2)
     return image
 
 
@@ -107,11 +136,6 @@ def _from_array(array: np.ndarray) -> Image.Image:
             "Give uint8 values in the shape [H, W], [H, W, 3] or [H, W, 4]."
         )
     return Image.fromarray(array)
-
-
-def _square(image: Image.Image, size: int) -> np.ndarray:
-    image = _to_rgb(ImageOps.exif_transpose(image))
-    return np.array(image.resize((size, size), Image.Resampling.BICUBIC, reducing_gap=_REDUCING_GAP))
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

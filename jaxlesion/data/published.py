@@ -14,7 +14,7 @@ HELD_OUT_NUMBERS = range(34321, 36065)
 
 _HAM_CREDIT = (
     "ViDIR Group, Department of Dermatology, Medical University of Vienna; "
-    "Tschandl, Rosendahl and Kittler, Sci. Data 5, 180161 (2018)"
+    "Tschandl, Rosendahl and Kittler, Sci. Data 5, 180161 (2018); masks: Tschandl et al., Nat. Med. (2020)"
 )
 LICENCES = {
     "ham10000": f"CC BY-NC 4.0, for non-commercial use only. {_HAM_CREDIT}.",
@@ -48,21 +48,26 @@ def _challenge(year: int, name: str, rows: int | None = None) -> Remote:
     return Remote(name, f"https://isic-archive.s3.amazonaws.com/challenges/{year}/{name}", rows)
 
 
+_HAM_MASKS = _dataverse("HAM10000_segmentations_lesion_tschandl.zip", "3838943")
+
 # Small files come first, so that a wrong address shows before gigabytes are spent.
 REMOTES = {
     "ham10000": (
         _dataverse("HAM10000_metadata.csv", "4338392?format=original", rows=10_015),
+        _HAM_MASKS,
         _dataverse("HAM10000_images_part_1.zip", "3172585"),
         _dataverse("HAM10000_images_part_2.zip", "3172584"),
     ),
     "isic2018": (
         _challenge(2018, "ISIC2018_Task3_Training_GroundTruth.zip"),
         _challenge(2018, "ISIC2018_Task3_Training_LesionGroupings.csv", rows=10_015),
+        _HAM_MASKS,
         _challenge(2018, "ISIC2018_Task3_Training_Input.zip"),
     ),
     "isic2019": (
         _challenge(2019, "ISIC_2019_Training_GroundTruth.csv", rows=25_331),
         _challenge(2019, "ISIC_2019_Training_Metadata.csv", rows=25_331),
+        _HAM_MASKS,
         _challenge(2019, "ISIC_2019_Training_Input.zip"),
     ),
 }

@@ -45,9 +45,7 @@ def make_splits(
     if by == "lesion":
         _check_lesions_are_known(catalog)
     keys = catalog.rows["group" if by == "lesion" else "image"]
-    groups: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
-    for key, label in zip(keys.tolist(), catalog.rows["label"].tolist(), strict=True):
-        groups[key][label] += 1
+    groups = _count(keys, catalog.rows["label"])
     wanted = {part: share for part, share in zip(PARTS, shares, strict=True) if share > 0}
     _check_class_sizes(catalog.classes, groups, len(wanted), folds, by)
 
@@ -66,6 +64,19 @@ def leak(catalog: Catalog, parts: ArrayLike) -> float:
     """The share of test images whose group is also in training. `parts` names each catalog row's part."""
     parts, groups = np.asarray(parts), catalog.rows["group"]
     return float(groups[parts == "test"].isin(groups[parts == "train"]).mean())
+
+
+def deal_folds(keys: pd.Series, labels: pd.Series, folds: int) -> np.ndarray:
+    """Each row's fold, from 0. Folds are stratified, and rows with one key stay together."""
+    dealt = _deal(_count(keys, labels), dict.fromkeys(map(str, range(folds)), 1.0), "folds")
+    return keys.map(dealt).to_numpy(int)
+
+
+def _count(keys: pd.Series, labels: pd.Series) -> Groups:
+    groups: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    for key, label in zip(keys.tolist(), labels.tolist(), strict=True):
+        groups[key][label] += 1
+    return groups
 
 
 def _deal(groups: Groups, shares: Mapping[str, float], salt: str) -> dict[str, str]:

@@ -61,7 +61,7 @@ def evaluate(
 
     # Row 0 of every array of values is the sample itself, and the other rows are its resamples.
     chunks: dict[str, list[Values]] = {method: [] for method in scores}
-    for counts in _draws(strata, resamples, seed, max(1, _CHUNK_WEIGHTS // len(labels))):
+    for counts in _draws(strata, resamples, seed, len(labels)):
         drawn = counts.take(lesions, -1) * weights
         for method in scores:
             table = measures.confusion(labels, decided[method], len(classes), drawn)
@@ -83,6 +83,23 @@ def evaluate(
     return results
 
 
+def means(
+    values: Mapping[str, np.ndarray],
+    labels: np.ndarray,
+    groups: np.ndarray,
+    classes: Sequence[str],
+    resamples: int,
+) -> dict[str, Any]:
+    """The mean of each `[N]` of `values`, with `intervals` from the resamples that `evaluate` draws."""
+    lesions, strata = _lesions(labels, groups, classes)
+    columns = np.column_stack(list(values.values()))
+    drawn = (counts.take(lesions, -1) for counts in _draws(strata, resamples, 0, len(labels)))
+    averages = np.concatenate([weights @ columns / weights.sum(1, keepdims=True) for weights in drawn])
+    each = dict(zip(values, averages.T, strict=True))
+    intervals = {name: _interval(value) for name, value in each.items()}
+    return {name: _estimate(value) for name, value in each.items()} | {"intervals": intervals}
+
+
 def _lesions(labels: np.ndarray, groups: np.ndarray, classes: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     """Each image's lesion number, and each lesion's stratum, which rises with the number.
 
@@ -95,8 +112,9 @@ def _lesions(labels: np.ndarray, groups: np.ndarray, classes: Sequence[str]) -> 
     return lesions, keys // len(labels)
 
 
-def _draws(strata: np.ndarray, resamples: int, seed: int, chunk: int) -> Iterator[np.ndarray]:
-    """How often each lesion counts: once each at first, and then in `chunk` resamples at a time."""
+def _draws(strata: np.ndarray, resamples: int, seed: int, images: int) -> Iterator[np.ndarray]:
+    """How often each lesion counts: once each at first, and then in a few resamples at a time."""
+    chunk = max(1, _CHUNK_WEIGHTS // images)
     yield np.ones((1, len(strata)))
     first, end = np.searchsorted(strata, strata, "left"), np.searchsorted(strata, strata, "right")
     generator = np.random.default_rng(seed)
@@ -108,9 +126,9 @@ def _draws(strata: np.ndarray, resamples: int, seed: int, chunk: int) -> Iterato
 
 def _measure(table: np.ndarray, auc: np.ndarray) -> Values:
     each = measures.per_class(table) | {"auc": auc}
-    means = measures.macro(table, each)
-    overall = {"accuracy": measures.accuracy(table), "balanced_accuracy": means["sensitivity"]}
-    return overall | {f"macro_{name}": mean for name, mean in means.items()} | each
+    macro = measures.macro(table, each)
+    overall = {"accuracy": measures.accuracy(table), "balanced_accuracy": macro["sensitivity"]}
+    return overall | {f"macro_{name}": mean for name, mean in macro.items()} | each
 
 
 def _estimates(values: Values, classes: Sequence[str]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Paper A's experiments on one split: the compared methods, the spread over partitions, and the sweep."""
+"""The methods that are compared on one split, and paper A's spread over partitions and sweep."""
 
 import dataclasses
 import itertools
@@ -16,6 +16,7 @@ from jaxlesion.shifting.ensemble import POOLINGS, Scorer, pool, pooled_shares
 
 CONTROL = "unshifted_ensemble"
 FINAL = "final"
+WHALE = "whale"
 OVERALL = (
     "balanced_accuracy",
     "accuracy",
@@ -27,28 +28,37 @@ OVERALL = (
 )
 
 
-def spread(results: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, float | None]]:
-    """The mean and standard deviation of each overall measure over several results."""
-    columns = {name: [result[name] for result in results if result[name] is not None] for name in OVERALL}
+def spread(
+    results: Sequence[Mapping[str, Any]], names: Sequence[str] = OVERALL
+) -> dict[str, dict[str, float | None]]:
+    """The mean, standard deviation and range of each measure over several results."""
+    columns = {name: [result[name] for result in results if result[name] is not None] for name in names}
     return {
         name: {
             "mean": float(np.mean(values)) if values else None,
             "sd": float(np.std(values, ddof=1)) if len(values) > 1 else None,
+            "min": min(values, default=None),
+            "max": max(values, default=None),
         }
         for name, values in columns.items()
     }
 
 
-def methods(scoring: Scoring, lattice: Scorer | None) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """Each method's decision scores, and the shifts that the final one used.
+def unshifted(scoring: Scoring) -> dict[str, np.ndarray]:
+    """The outputs of each member, and of them all."""
+    model, rows, table = scoring.model, np.arange(len(scoring.rows)), scoring.table("unshifted", NO_SHIFT)
+    each = {name: table(member, rows, NO_SHIFT) for member, name in enumerate(model.networks)}
+    pooled = pool(list(each.values()), model.shifting.pooling)
+    return {name: outputs[:, 0] for name, outputs in each.items()} | {CONTROL: pooled}
 
-    `lattice` is the table of every member on every offset. Without it, only the final method is shifted.
+
+def methods(scoring: Scoring, lattice: Scorer | None) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """Each method's decision scores, and the shifts that the shift ensemble used.
+
+    `lattice` is the table of every member on every offset. Without it, only the model's own mode is scored.
     """
     model, count = scoring.model, len(scoring.rows)
-    rows, names = np.arange(count), list(model.networks)
-    unshifted = scoring.table("unshifted", NO_SHIFT)
-    pooled = {name: unshifted(member, rows, NO_SHIFT)[:, 0] for member, name in enumerate(names)}
-    pooled[CONTROL] = model.pool(unshifted, count, "none")[0]
+    rows, names, pooled = np.arange(count), list(model.networks), unshifted(scoring)
     if lattice:
         for pooling in POOLINGS:
             for member, name in enumerate(names):
@@ -57,8 +67,14 @@ def methods(scoring: Scoring, lattice: Scorer | None) -> tuple[dict[str, np.ndar
                 )
             shares = model.shifting.shares(len(names))
             pooled[f"shifted_ensemble_{pooling}"] = pooled_shares(lattice, count, shares, pooling)
-    known = unshifted if model.shifting.mode == "none" else lattice
-    pooled[FINAL], shifts = model.pool(known, count) if known else scoring.pooled()
+    shifted, shifts = pooled[CONTROL], np.zeros(count, int)
+    if model.shifting.mode != "none":
+        shifted, shifts = model.pool(lattice, count) if lattice else scoring.pooled()
+        pooled["shifted_ensemble"] = shifted
+    (fitted,) = model.folds
+    if fitted.head:
+        pooled[WHALE] = fitted.head.outputs(scoring.features())
+    pooled[FINAL] = pooled[WHALE] if fitted.method == WHALE else shifted
     scores = {name: model.decision.scores(values) for name, values in pooled.items()}
     (other,) = set(RULES) - {model.decision.rule}
     scores[f"{FINAL}_for_{other}"] = dataclasses.replace(model.decision, rule=other).scores(pooled[FINAL])
@@ -78,7 +94,7 @@ def _partition_scores(
 
 def partitions(scoring: Scoring, lattice: Scorer, draws: int) -> dict[str, dict]:
     """For each pooling, the spread of the shifted ensemble's measures over random partitions."""
-    model, labels = scoring.model, scoring.fold.catalog.labels[scoring.rows]
+    model, labels = scoring.model, scoring.labels
     spreads = {}
     for pooling in POOLINGS:
         shifting = dataclasses.replace(model.shifting, pooling=pooling)
@@ -97,7 +113,7 @@ def sweep(
 
     All cells come from one table over the union of their lattices. A lattice too small to share has no cell.
     """
-    model, labels = scoring.model, scoring.fold.catalog.labels[scoring.rows]
+    model, labels = scoring.model, scoring.labels
     cells = [
         dataclasses.replace(model.shifting, rho=r, stride=s) for r, s in itertools.product(rhos, strides)
     ]

@@ -124,6 +124,24 @@ def _check(values: Mapping[str, Any]) -> None:
             if not setting.allows(item):
                 raise InputError(f"config.{name} is {item!r}. It must be {setting.wanted}.")
     _check_lattices(values)
+    _check_stages(values)
+
+
+def _check_stages(values: Mapping[str, Any]) -> None:
+    """A setting that asks for a stage's result is not silently ignored when that stage is off."""
+    needs = {
+        "localize.crop": (values["localize.crop"], "localize.enabled"),
+        "localize.control": (values["localize.control"], "localize.crop"),
+        "evaluate.final": (values["evaluate.final"] == "whale", "whale.enabled"),
+    }
+    for key, (asked, needed) in needs.items():
+        if asked and not values[needed]:
+            raise InputError(
+                f"config.{key}={values[key]} needs config.{needed}. "
+                f"Set --config.{needed}=True, or --config.{key}={SETTINGS[key].default}."
+            )
+    if strangers := [name for name in values["whale.extractors"] if name not in values["members"]]:
+        raise InputError(f"config.whale.extractors names {some(strangers)}. Add it to config.members.")
 
 
 def _check_lattices(values: Mapping[str, Any]) -> None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -10,22 +11,29 @@ from ml_collections import ConfigDict
 
 from jaxlesion.data import download, generated
 from jaxlesion.data.catalog import Catalog, read_catalog
+from jaxlesion.data.masks import Masks
 from jaxlesion.data.prepared import Images
-from jaxlesion.pipeline.workdir import Stamp
+from jaxlesion.pipeline.workdir import Arrays, Stamp
 from jaxlesion.runtime.files import cache_dir
+from jaxlesion.runtime.progress import bar
 
 
 @dataclasses.dataclass(frozen=True)
 class Fold:
-    """One split of the images. `parts` names each catalog row's part."""
+    """One split of the images. `images` is by size, and `parts` names each catalog row's part."""
 
     number: int
     catalog: Catalog
-    images: Images
+    images: Mapping[int, Images]
+    masks: Masks
     parts: np.ndarray
 
     def rows(self, part: str) -> np.ndarray:
         return np.flatnonzero(self.parts == part)
+
+    def groups(self, part: str) -> np.ndarray:
+        """Named after its lesions, a group gets the resamples that `score` draws for the same images."""
+        return self.catalog.rows.iloc[self.rows(part)].groupby("group")["lesion"].transform("min").to_numpy()
 
 
 def needs_download(data: ConfigDict) -> bool:
@@ -52,6 +60,22 @@ def split_stamp(config: ConfigDict, catalog: Catalog, splits: pd.DataFrame) -> S
     }
 
 
-def folds(catalog: Catalog, images: Images, splits: pd.DataFrame) -> list[Fold]:
+def training_masks(config: ConfigDict, masks: Masks, splits: pd.DataFrame) -> str:
+    """A fingerprint of the masks that any split's localizer may learn from."""
+    trains = (splits["part"] == "train").to_numpy().reshape(splits["fold"].nunique(), -1).any(0)
+    return masks.fingerprint(np.flatnonzero(trains & config.localize.masks))
+
+
+def folds(catalog: Catalog, images: Mapping[int, Images], masks: Masks, splits: pd.DataFrame) -> list[Fold]:
     parts = splits["part"].to_numpy(str).reshape(-1, len(catalog.rows))
-    return [Fold(number, catalog, images, row) for number, row in enumerate(parts)]
+    return [Fold(number, catalog, images, masks, row) for number, row in enumerate(parts)]
+
+
+def over_blocks(title: str, one_block: Callable[[np.ndarray], Arrays], rows: np.ndarray, step: int) -> Arrays:
+    """Joins what `one_block` gives for `step` of the rows at a time, with a progress bar."""
+    blocks = []
+    with bar(title, len(rows), unit="image") as progress:
+        for block in np.split(rows, range(step, len(rows), step)):
+            blocks.append(one_block(block))
+            progress.update(len(block))
+    return {key: np.concatenate([block[key] for block in blocks]) for key in blocks[0]}

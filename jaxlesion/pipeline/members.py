@@ -4,9 +4,11 @@ import dataclasses
 import hashlib
 import shutil
 import zlib
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import jax
+import numpy as np
 from ml_collections import ConfigDict
 
 from jaxlesion.errors import InputError
@@ -20,6 +22,8 @@ from jaxlesion.pipeline.workdir import WEIGHTS_FILE, Stamp, Workdir, has_work, r
 from jaxlesion.runtime.files import write_json
 from jaxlesion.training.recipe import Augmentation, Recipe
 
+_NAMED_STARTS = ("imagenet", "random")
+
 
 @dataclasses.dataclass(frozen=True)
 class Member:
@@ -30,9 +34,11 @@ class Member:
     weights: str
     recipe: Recipe
     stamp: Stamp
+    cropped: bool = False
 
 
 def plan(config: ConfigDict) -> list[Member]:
+    """With crops, each is named `<name>_crop`, and the control's twins on whole images follow them."""
     members = []
     for position, network in enumerate(config.members):
         use = config.members[: position + 1].count(network)
@@ -44,22 +50,58 @@ def plan(config: ConfigDict) -> list[Member]:
         stamp = {
             "seed": config.seed,
             "data.size": config.data.size,
-            "train.weights": start if start in ("imagenet", "random") else f"sha256 {_digest(start)}",
+            "train.weights": _identity(start),
             **{f"train.{key}": value for key, value in train.items()},
             **{f"augment.{key}": value for key, value in augment.items()},
         }
         recipe = Recipe(**train, augmentation=Augmentation(**augment))
         members.append(Member(f"{network}_{use}" if use > 1 else network, network, start, recipe, stamp))
-    return members
+    if not config.localize.crop:
+        return members
+    crops = localizer_stamp(config) | _localize(config, "margin", "contour_steps", "detail")
+    cropped = [
+        dataclasses.replace(m, name=f"{m.name}_crop", stamp=m.stamp | crops, cropped=True) for m in members
+    ]
+    return cropped + members if config.localize.control else cropped
 
 
-def _digest(name: str) -> str:
-    path = Path(name).expanduser()
+def with_masks(planned: Sequence[Member], fingerprint: str) -> list[Member]:
+    """Crops depend on the masks that the localizer learnt from, and so does what is trained on them."""
+    masks = {"masks.fingerprint": fingerprint}
+    return [dataclasses.replace(m, stamp=m.stamp | masks) if m.cropped else m for m in planned]
+
+
+def stem_weights(config: ConfigDict) -> str:
+    """`train.weights` for the localizer's network. A file that is given for all members is theirs alone."""
+    given, network = config.train.to_dict()["weights"], config.localize.network
+    if isinstance(given, dict):
+        return given.get(network, "imagenet")
+    return given if given in _NAMED_STARTS or network in config.members else "imagenet"
+
+
+def localizer_stamp(config: ConfigDict) -> Stamp:
+    stem = {"seed": config.seed, "localize.weights": _identity(stem_weights(config))}
+    return stem | _localize(config, "network", "stages", "context", "steps", "masks")
+
+
+def seed_for(seed: int, fold: int, name: str) -> int:
+    """A seed follows a name, so adding or reordering members and stages changes no other."""
+    return zlib.crc32(f"{seed}/{fold}/{name}".encode())
+
+
+def _localize(config: ConfigDict, *keys: str) -> Stamp:
+    return {f"localize.{key}": config.localize[key] for key in keys}
+
+
+def _identity(start: str) -> str:
+    if start in _NAMED_STARTS:
+        return start
+    path = Path(start).expanduser()
     if not path.is_file():
         raise InputError(
-            f"config.train.weights is {name!r}. It must be imagenet, random or a file that exists."
+            f"config.train.weights is {start!r}. It must be imagenet, random or a file that exists."
         )
-    return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+    return f"sha256 {hashlib.sha256(path.read_bytes()).hexdigest()[:16]}"
 
 
 def is_trained(member: Member, workdir: Workdir, fold: int) -> bool:
@@ -70,31 +112,43 @@ def is_trained(member: Member, workdir: Workdir, fold: int) -> bool:
     return (folder / WEIGHTS_FILE).exists()
 
 
-def pretrained(member: Member) -> Variables | None:
-    """What the member starts from, or None for random weights. Raises if it cannot be trained."""
-    if member.recipe.batch_size % jax.device_count():
-        raise InputError(
-            f"config.train.batch_size is {member.recipe.batch_size}. "
-            f"It must be a multiple of the {jax.device_count()} devices."
-        )
-    if member.weights == "random":
+def pending(planned: Sequence[Member], workdir: Workdir, folds: int) -> list[Member]:
+    """The members that some split has yet to train. Raises if one cannot be trained on these devices."""
+    # Every split is asked, since any of them may hold a member that was trained in another way.
+    waiting = [m for m in planned if sum(is_trained(m, workdir, fold) for fold in range(folds)) < folds]
+    for member in waiting:
+        if member.recipe.batch_size % jax.device_count():
+            raise InputError(
+                f"config.train.batch_size is {member.recipe.batch_size}. "
+                f"It must be a multiple of the {jax.device_count()} devices."
+            )
+    return waiting
+
+
+def pretrained(network: str, start: str) -> Variables | None:
+    """The variables that `start` names, or None for random weights."""
+    if start == "random":
         return None
-    path = (
-        weights.fetch(member.network) if member.weights == "imagenet" else Path(member.weights).expanduser()
-    )
-    return weights.read(member.network, path)
+    return weights.read(network, weights.fetch(network) if start == "imagenet" else Path(start).expanduser())
 
 
-def fit(member: Member, start: Variables | None, fold: Fold, workdir: Workdir, checkpoint_steps: int) -> None:
+def fit(
+    member: Member,
+    start: Variables | None,
+    pixels: Callable[[np.ndarray], np.ndarray],
+    fold: Fold,
+    workdir: Workdir,
+    checkpoint_steps: int,
+) -> None:
+    """`pixels` maps the catalog's rows to what the member sees."""
     # Orbax takes seconds to import, which a run with nothing left to train is spared.
     from jaxlesion.training.loop import Rows, train
 
     def rows(part: str) -> Rows:
         chosen = fold.rows(part)
-        return Rows(lambda positions: fold.images[chosen[positions]], fold.catalog.labels[chosen])
+        return Rows(lambda positions: pixels(chosen[positions]), fold.catalog.labels[chosen])
 
-    # The seed follows the name, so adding or reordering members changes no other member.
-    seed = zlib.crc32(f"{member.stamp['seed']}/{fold.number}/{member.name}".encode())
+    seed = seed_for(member.stamp["seed"], fold.number, member.name)
     architecture, classes = ARCHITECTURES[member.network], len(fold.catalog.classes)
     if start is None:
         start = weights.random(member.network, seed)

@@ -1,4 +1,4 @@
-"""The last stage: measures each split, and writes `predictions/`, `sweep.csv` and `metrics.json`."""
+"""The last stage: measures each split, and writes `predictions/`, the other tables and `metrics.json`."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -13,59 +13,94 @@ from ml_collections import ConfigDict
 from jaxlesion.data.catalog import Catalog
 from jaxlesion.data.splits import PARTS, leak
 from jaxlesion.evaluation.intervals import evaluate
-from jaxlesion.pipeline import comparison
-from jaxlesion.pipeline.scoring import Scoring
-from jaxlesion.pipeline.workdir import FORMAT, Workdir, read_json
+from jaxlesion.pipeline import ablation, comparison
+from jaxlesion.pipeline.comparison import CONTROL, WHALE
+from jaxlesion.pipeline.fitting import Fit
+from jaxlesion.pipeline.localizing import Localizing
+from jaxlesion.pipeline.workdir import FORMAT, Arrays, Workdir, read_json
 from jaxlesion.reporting.submission import write_csv, write_submission
 from jaxlesion.runtime.files import write_json
 
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
-    """One split's entry in `metrics.json`; its test images, their scores by method, and their shifts."""
+    """One split's entry in `metrics.json`, its test images, their scores by method, and other tables."""
 
     metrics: dict[str, Any]
-    images: list[str]
-    scores: dict[str, np.ndarray]
-    shifts: np.ndarray
+    images: list[str] = dataclasses.field(default_factory=list)
+    scores: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    tables: dict[str, Arrays] = dataclasses.field(default_factory=dict)
 
 
-def measure(config: ConfigDict, test: Scoring) -> Outcome:
-    fold, model, draws = test.fold, test.model, config.shifting.partitions
-    metrics: dict[str, Any] = {
-        "fold": fold.number,
-        "images": {part: len(fold.rows(part)) for part in PARTS},
-        "leak": leak(fold.catalog, fold.parts),
-        "training": {
-            name: read_json(test.workdir.member(fold.number, name) / "history.json")
-            for name in model.networks
-        },
-    }
-    if config.sweep.enabled:
-        validation = dataclasses.replace(test, part="validation")
-        metrics["sweep"] = comparison.sweep(validation, config.sweep.rhos, config.sweep.strides, draws)
+def measure(config: ConfigDict, fit: Fit, located: Localizing | None, uncropped: Fit | None) -> Outcome:
+    test, fold, model = fit.test, fit.test.fold, fit.test.model
+    metrics = _before_the_test(config, fit, located)
     if not config.evaluate.test:
-        return Outcome(metrics, [], {}, np.empty(0, int))
+        return Outcome(metrics)
     lattice = test.table("lattice", model.shifting.offsets) if config.shifting.table else None
     scores, shifts = comparison.methods(test, lattice)
-    rows = fold.catalog.rows.iloc[test.rows]
-    metrics["methods"] = evaluate(
-        fold.catalog.labels[test.rows],
-        scores,
-        # Named after its lesions, a group gets the resamples that `score` draws for the same images.
-        rows.groupby("group")["lesion"].transform("min").to_numpy(),
-        model.classes,
-        against=comparison.CONTROL,
-        resamples=config.evaluate.resamples,
-    )
+    tables = {"shifts.csv": {"shifts": shifts}}
     metrics["shifts"] = {
         "lattice": len(model.shifting.offsets),
         "mean": shifts.mean(),
         "most": int(shifts.max()),
     }
     if lattice:
-        metrics["partitions"] = comparison.partitions(test, lattice, draws)
-    return Outcome(metrics, rows["image"].tolist(), scores, shifts)
+        metrics["partitions"] = comparison.partitions(test, lattice, config.shifting.partitions)
+    if located:
+        metrics["localization"]["test"] = located.measure("test")
+        tables["localization.csv"] = located.overlaps("test")
+
+    def measured(scores: dict[str, np.ndarray], against: str) -> dict[str, dict[str, Any]]:
+        groups, resamples = fold.groups("test"), config.evaluate.resamples
+        return evaluate(test.labels, scores, groups, model.classes, against=against, resamples=resamples)
+
+    steps = {}
+    if uncropped:
+        pooled = comparison.unshifted(uncropped.test)
+        pooled[f"{CONTROL}_uncropped"] = pooled.pop(CONTROL)
+        scores = {name: model.decision.scores(outputs) for name, outputs in pooled.items()} | scores
+        if head := uncropped.test.model.folds[0].head:
+            steps[f"{WHALE}_uncropped"] = head.outputs(uncropped.test.features())
+    metrics["methods"] = measured(scores, CONTROL)
+    if selecting := fit.selecting:
+        steps = {name: model.decision.scores(o) for name, o in (steps | ablation.steps(selecting)).items()}
+        metrics["ablation"] = measured(steps | {WHALE: scores[WHALE]}, WHALE)
+        scores |= steps
+        if config.whale.classifiers:
+            others, seconds = ablation.classifiers(selecting)
+            found = measured({WHALE: scores[WHALE]} | others, WHALE)
+            metrics["classifiers"] = {name: own | {"seconds": seconds[name]} for name, own in found.items()}
+            scores |= others
+        if config.whale.repeats > 1:
+            metrics["repeats"] = ablation.repeats(selecting, config.whale.repeats)
+    return Outcome(metrics, fold.catalog.rows["image"].iloc[test.rows].tolist(), scores, tables)
+
+
+def _before_the_test(config: ConfigDict, fit: Fit, located: Localizing | None) -> dict[str, Any]:
+    """What training and validation rows alone tell."""
+    fold, model = fit.test.fold, fit.test.model
+    metrics: dict[str, Any] = {
+        "fold": fold.number,
+        "images": {part: len(fold.rows(part)) for part in PARTS},
+        "leak": leak(fold.catalog, fold.parts),
+        "training": {
+            name: read_json(fit.test.workdir.member(fold.number, name) / "history.json")
+            for name in model.networks
+        },
+        "final": {"method": model.folds[0].method, "validation": fit.validation},
+    }
+    if located:
+        metrics["localization"] = {
+            "training_masks": len(located.taught),
+            "validation": located.measure("validation"),
+        }
+    if fit.selecting:
+        metrics["selection"] = ablation.summary(fit.selecting)
+    if config.sweep.enabled:
+        sweep, draws = config.sweep, config.shifting.partitions
+        metrics["sweep"] = comparison.sweep(fit.test.on("validation"), sweep.rhos, sweep.strides, draws)
+    return metrics
 
 
 def publish(
@@ -84,16 +119,17 @@ def publish(
         for method, scores in outcome.scores.items():
             file = path(f"predictions/{fold}{method}.csv")
             write_submission(file, outcome.images, scores, catalog.classes, catalog.columns)
-    if config.evaluate.test:
-        used = [
-            pd.DataFrame({"image": o.images, "fold": n, "shifts": o.shifts}) for n, o in enumerate(outcomes)
+    for name in outcomes[0].tables:
+        rows = [
+            pd.DataFrame({"image": o.images, "fold": n, **o.tables[name]}) for n, o in enumerate(outcomes)
         ]
-        write_csv(path("shifts.csv"), pd.concat(used))
+        write_csv(path(name), pd.concat(rows))
     if config.sweep.enabled:
         write_csv(
             path("sweep.csv"), pd.DataFrame([{"fold": s["fold"]} | row for s in splits for row in s["sweep"]])
         )
-    summary = {name: comparison.spread([s["methods"][name] for s in splits]) for name in outcomes[0].scores}
+    measured = [s.get("methods", {}) | s.get("ablation", {}) | s.get("classifiers", {}) for s in splits]
+    summary = {name: comparison.spread([each[name] for each in measured]) for name in measured[0]}
     metrics: dict[str, Any] = {
         "format": FORMAT,
         **{name: value["mean"] for name, value in summary.get(comparison.FINAL, {}).items()},
@@ -108,6 +144,7 @@ def publish(
         "protocol": {
             "split_by": config.split.by,
             "rule": config.evaluate.rule,
+            "crops": config.localize.crop,
             "shifts": config.shifting.mode,
             "pooling": config.shifting.pooling,
             "partitions": config.shifting.partitions,

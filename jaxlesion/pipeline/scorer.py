@@ -1,20 +1,23 @@
-"""Runs trained networks on shifted views, with one compiled program for each architecture."""
+"""Runs trained networks on blocks of images, with one compiled program for each architecture."""
 
 import functools
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import jax
 import numpy as np
 
-from jaxlesion.models.network import Network, Variables
+from jaxlesion.models.network import Architecture, Backbone, Network, Variables
 from jaxlesion.shifting.ensemble import Scorer
 from jaxlesion.shifting.views import default_chunk, view_scores
 
 # Shapes never change, so nothing is compiled twice and no image's arithmetic depends on its company.
 BLOCK_IMAGES = 256
 _CALL_CHUNKS = 16
+_MOST_IMAGES = 32
 # XLA's CPU threads wait for each other after every operation, and a second call fills those gaps.
 _STREAMS = 2
 
@@ -26,18 +29,46 @@ def _softmax(
     return view_scores(lambda x: jax.nn.softmax(network.logits(variables, x)), images, views, chunk, count)
 
 
+@functools.partial(jax.jit, static_argnames="architecture")
+def _features(architecture: Architecture, variables: Variables, images: jax.Array) -> jax.Array:
+    return Backbone(architecture)(variables, images)[-1]
+
+
 def _padded(array: np.ndarray, length: int) -> np.ndarray:
     padded = np.zeros((length, *array.shape[1:]), array.dtype)
     padded[: len(array)] = array
     return padded
 
 
-def network_scorer(members: Sequence[tuple[Network, Sequence[Variables]]], pixels: np.ndarray) -> Scorer:
-    """Scores up to `BLOCK_IMAGES` of uint8 `pixels`. A member averages over its sets of variables."""
-    images = jax.device_put(_padded(pixels, BLOCK_IMAGES))
-    chunk = default_chunk(*pixels.shape[1:3])
+def map_chunks(function: Callable[..., Any], pixels: np.ndarray, *others: np.ndarray) -> Any:
+    """A batched function's results for any number of images, from calls that all have one shape."""
+    chunk = min(default_chunk(*pixels.shape[1:3]), _MOST_IMAGES)
 
-    def call(network: Network, variables: Variables, views: np.ndarray) -> np.ndarray:
+    def call(start: int) -> Any:
+        return jax.device_get(
+            function(*(_padded(a[start : start + chunk], chunk) for a in (pixels, *others)))
+        )
+
+    with ThreadPoolExecutor(_STREAMS) as streams:
+        results = streams.map(call, range(0, len(pixels), chunk))
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(pixels)], *results)
+
+
+def network_features(architecture: Architecture, variables: Variables, pixels: np.ndarray) -> np.ndarray:
+    return map_chunks(functools.partial(_features, architecture, variables), pixels)
+
+
+def network_scorer(
+    members: Sequence[tuple[Network, Sequence[Variables]]], inputs: Sequence[np.ndarray]
+) -> Scorer:
+    """Scores up to `BLOCK_IMAGES` uint8 images. A member averages over its sets of variables.
+
+    `inputs` holds the images that each set sees, or one array for them all.
+    """
+    pixels = [jax.device_put(_padded(images, BLOCK_IMAGES)) for images in inputs]
+    chunk = default_chunk(*inputs[0].shape[1:3])
+
+    def call(network: Network, variables: Variables, images: jax.Array, views: np.ndarray) -> np.ndarray:
         scores = _softmax(network, variables, images, _padded(views, _CALL_CHUNKS * chunk), len(views), chunk)
         return np.asarray(scores)[: len(views)]
 
@@ -50,7 +81,8 @@ def network_scorer(members: Sequence[tuple[Network, Sequence[Variables]]], pixel
         calls = np.split(views.astype(np.int32), range(step, len(views), step))
         with ThreadPoolExecutor(_STREAMS) as streams:
             scores = [
-                np.concatenate(list(streams.map(functools.partial(call, network, v), calls))) for v in fitted
+                np.concatenate(list(streams.map(functools.partial(call, network, *pair), calls)))
+                for pair in zip(fitted, itertools.cycle(pixels))
             ]
         return np.mean(scores, 0).reshape(len(rows), len(offsets), -1)
 

@@ -1,21 +1,22 @@
 """The scoring stage: a model's outputs on one part of a split, kept in the workdir."""
 
 import dataclasses
+import functools
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
-from jaxlesion.pipeline.dataset import Fold
-from jaxlesion.pipeline.model import Model, block_size
-from jaxlesion.pipeline.workdir import Stamp, Workdir
-from jaxlesion.runtime.progress import bar
+from jaxlesion.pipeline.dataset import Fold, over_blocks
+from jaxlesion.pipeline.model import Block, Model, block_size
+from jaxlesion.pipeline.tensors import fingerprint
+from jaxlesion.pipeline.workdir import Arrays, Stamp, Workdir
 from jaxlesion.shifting.ensemble import Scorer, table_scorer
 
 
 @dataclasses.dataclass(frozen=True)
 class Scoring:
-    """`stamp` identifies the images and the trained members."""
+    """`model` has one split. `stamp` identifies the images and the split."""
 
     model: Model
     fold: Fold
@@ -27,43 +28,73 @@ class Scoring:
     def rows(self) -> np.ndarray:
         return self.fold.rows(self.part)
 
+    @property
+    def labels(self) -> np.ndarray:
+        return self.fold.catalog.labels[self.rows]
+
+    def on(self, part: str) -> "Scoring":
+        return dataclasses.replace(self, part=part)
+
+    def block(self, rows: np.ndarray) -> Block:
+        return tuple(self.fold.images[size][rows] for size in self.model.sizes)
+
     def table(self, name: str, offsets: np.ndarray) -> Scorer:
         """Every member on every one of `offsets`. It outlives changes to pooling and to the decision rule."""
         members = range(len(self.model.networks))
 
-        def one_block(score: Scorer, images: int) -> dict[str, np.ndarray]:
-            return {"table": np.stack([score(member, np.arange(images), offsets) for member in members], 1)}
+        def one_block(block: Block) -> Arrays:
+            score, rows = self.model.scorer(block), np.arange(len(block[0]))
+            return {"table": np.stack([score(member, rows, offsets) for member in members], 1)}
 
         stamp = {"offsets": hashlib.sha256(offsets.tobytes()).hexdigest()}
-        table = self._cached(name, stamp, one_block, block_size(len(offsets) * len(members)))["table"]
+        table = self._pass(name, stamp, one_block, block_size(len(offsets) * len(members)))["table"]
         return table_scorer(table, offsets)
 
     def pooled(self) -> tuple[np.ndarray, np.ndarray]:
         """`Model.pool`, as `predict` calls it."""
 
-        def one_block(score: Scorer, images: int) -> dict[str, np.ndarray]:
-            return dict(zip(("pooled", "shifts"), self.model.pool(score, images), strict=True))
+        def one_block(block: Block) -> Arrays:
+            pooled, shifts = self.model.pool(self.model.scorer(block), len(block[0]))
+            return {"pooled": pooled, "shifts": shifts}
 
         stamp = {
             "shifting": dataclasses.asdict(self.model.shifting),
             "decision": dataclasses.asdict(self.model.decision),
         }
-        arrays = self._cached("shifted", stamp, one_block, self.model.block_size())
+        arrays = self._pass("shifted", stamp, one_block, self.model.block_size)
         return arrays["pooled"], arrays["shifts"]
 
-    def _cached(self, name: str, stamp: Stamp, one_block: Callable[[Scorer, int], dict], step: int) -> dict:
-        def compute() -> dict[str, np.ndarray]:
-            blocks = [
-                one_block(self.model.scorer(pixels), len(pixels)) for pixels in self._blocks(name, step)
-            ]
-            return {key: np.concatenate([block[key] for block in blocks]) for key in blocks[0]}
+    def features(self) -> list[np.ndarray]:
+        """`[N, D]` from each of the model's extractors."""
+        names = self.model.extractors
 
-        return self.workdir.cached(f"fold{self.fold.number}-{self.part}-{name}", self.stamp | stamp, compute)
+        def one_block(block: Block) -> Arrays:
+            return dict(zip(names, self.model.features(block)[0], strict=True))
 
-    def _blocks(self, name: str, step: int) -> Iterator[np.ndarray]:
-        rows = self.rows
-        with bar(f"score {self.part}, {name}", len(rows), unit="image") as progress:
-            for start in range(0, len(rows), step):
-                pixels = self.fold.images[rows[start : start + step]]
-                yield pixels
-                progress.update(len(pixels))
+        arrays = self._pass("features", {"extractors": names}, one_block, block_size(1))
+        return [arrays[name] for name in names]
+
+    def cached(self, name: str, stamp: Stamp, compute: Callable[[], Arrays]) -> Arrays:
+        prefix = f"fold{self.fold.number}{'-crop' if self.model.cropped else ''}"
+        return self.workdir.cached(f"{prefix}-{name}", self._stamp | stamp, compute)
+
+    @functools.cached_property
+    def _stamp(self) -> Stamp:
+        model, (fitted,) = self.model, self.model.folds
+        members = {
+            "size": model.size,
+            "members": list(model.networks),
+            "weights": fingerprint(fitted.members),
+        }
+        return (
+            self.stamp
+            | members
+            | (model.require_localizer().stamp(fitted.localizer) if model.cropped else {})
+        )
+
+    def _pass(self, name: str, stamp: Stamp, one_block: Callable[[Block], Arrays], step: int) -> Arrays:
+        def at(rows: np.ndarray) -> Arrays:
+            return one_block(self.block(rows))
+
+        title = f"score {self.part}, {name}"
+        return self.cached(f"{self.part}-{name}", stamp, lambda: over_blocks(title, at, self.rows, step))

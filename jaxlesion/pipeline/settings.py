@@ -18,6 +18,7 @@ NETWORKS = (
     "tiny",
 )
 SHIFT_MODES = ("adaptive", "all", "none")
+METHODS = ("shifting", "whale")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,6 +100,17 @@ SETTINGS: dict[str, Setting] = {
     "split.shares": _several((0.6, 0.1, 0.1, 0.2), _number(0.0, "[0, 1)"), 4),
     "split.repeats": _whole(1, 1, 100),
     "split.folds": _whole(0, 0, 100),
+    "localize.enabled": _switch(False),
+    "localize.network": _choice(*NETWORKS),
+    "localize.stages": _whole(4, 1, 4),
+    "localize.context": _switch(True),
+    "localize.masks": _switch(True),
+    "localize.steps": _whole(1000, 1, 1_000_000),
+    "localize.contour_steps": _whole(20, 0, 1000),
+    "localize.margin": _number(0.1, "[0, 2]"),
+    "localize.crop": _switch(False),
+    "localize.detail": _whole(2, 1, 4),
+    "localize.control": _switch(False),
     **{f"train.{name}": dataclasses.replace(s, per_network=True) for name, s in _PER_NETWORK.items()},
     "train.balance": _number(0.5, "[0, 1]"),
     "train.checkpoint_steps": _whole(500, 1),
@@ -120,6 +132,20 @@ SETTINGS: dict[str, Setting] = {
     "sweep.enabled": _switch(False),
     "sweep.rhos": _several((6, 10, 14, 18, 20, 22, 26, 30), _RHO, 1),
     "sweep.strides": _several((1, 2, 3, 4, 5), _STRIDE, 1),
+    "whale.enabled": _switch(False),
+    "whale.extractors": _several((), _choice(*NETWORKS)),
+    "whale.correlation": _number(0.4, "(0, 1]"),
+    "whale.retries": _whole(3, 0, 20),
+    "whale.whales": _whole(30, 1, 1000),
+    "whale.iterations": _whole(50, 1, 10_000),
+    "whale.switch": _number(0.5, "[0, 1]"),
+    "whale.gate": _switch(True),
+    "whale.l2": _number(0.1, "(0, inf)"),
+    "whale.cross_folds": _whole(5, 2, 20),
+    "whale.controls": _switch(True),
+    "whale.classifiers": _switch(False),
+    "whale.repeats": _whole(1, 1, 1000),
+    "evaluate.final": _choice("validation", *METHODS),
     "evaluate.test": _switch(True),
     "evaluate.rule": _choice("balanced_accuracy", "accuracy"),
     "evaluate.resamples": _whole(2000, 0, 100_000),

@@ -1,99 +1,96 @@
-"""The pipeline: catalog, split, prepare, train, score, measure. A repeated run does only what is missing."""
+"""The pipeline: split, prepare, localize, train, select, measure. A repeat does only what is missing."""
 
-import dataclasses
-import hashlib
-from collections.abc import Sequence
+import functools
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
-import numpy as np
 from ml_collections import ConfigDict
 
+from jaxlesion.data.masks import Masks, match_masks
 from jaxlesion.data.prepared import prepare
 from jaxlesion.data.splits import make_splits
-from jaxlesion.evaluation.decision import Decision
-from jaxlesion.pipeline import dataset, members, results
-from jaxlesion.pipeline.model import Model, Shifting
-from jaxlesion.pipeline.scoring import Scoring
-from jaxlesion.pipeline.workdir import MODEL_FILE, Workdir
+from jaxlesion.models.network import Variables
+from jaxlesion.pipeline import dataset, fitting, localizing, members, model_file, results
+from jaxlesion.pipeline.lesions import decoded_sizes
+from jaxlesion.pipeline.workdir import MODEL_FILE, Stamp, Workdir
 from jaxlesion.reporting.submission import write_csv
 from jaxlesion.runtime.files import write_json
 from jaxlesion.runtime.progress import say
-from jaxlesion.training.sampling import class_prior
 
 
 def run(config: ConfigDict, root: Path) -> dict[str, Any]:
     """Returns what `metrics.json` holds. All input is checked before anything in `root` is written."""
-    workdir, planned = Workdir(root), members.plan(config)
+    workdir, planned, localization = Workdir(root), members.plan(config), localizing.localization(config)
+    start = functools.cache(members.pretrained)
+    stem = start(config.localize.network, members.stem_weights(config)) if localization else None
     if dataset.needs_download(config.data):
         # Weights that cannot be had should show before gigabytes of images arrive.
-        for member in planned:
-            if not members.is_trained(member, workdir, 0):
-                members.pretrained(member)
+        for member in members.pending(planned, workdir, 1):
+            start(member.network, member.weights)
     catalog = dataset.open_catalog(config.data)
     splits = make_splits(catalog, **config.split)
     stamp = dataset.split_stamp(config, catalog, splits)
     workdir.check(stamp)
-    numbers = range(splits["fold"].nunique())
-    # Every split is asked, since any of them may hold a member that was trained in another way.
-    pending = {m.name: m for m in planned for n in numbers if not members.is_trained(m, workdir, n)}
-    starts = {name: members.pretrained(member) for name, member in pending.items()}
-    folds = dataset.folds(catalog, prepare(catalog, config.data.size), splits)
+    masks = match_masks(catalog.masks, catalog.files) if localization else Masks()
+    planned = members.with_masks(planned, dataset.training_masks(config, masks, splits))
+    pending = members.pending(planned, workdir, splits["fold"].nunique())
+    starts = {member.name: start(member.network, member.weights) for member in pending}
+    images = {size: prepare(catalog, size) for size in decoded_sizes(config.data.size, localization)}
+    folds = dataset.folds(catalog, images, masks, splits)
     say(f"{catalog.name}: {len(catalog.rows):,} images of {len(catalog.classes)} classes. Workdir: {root}")
 
     with workdir.claimed(stamp):
         write_csv(root / "splits.csv", splits)
         if not (root / "metrics.json").exists():
             write_json(root / "config.json", config.to_dict())
-        outcomes = []
+        models, outcomes = [], []
         for fold in folds:
             if len(folds) > 1:
                 say(f"Split {fold.number + 1} of {len(folds)}")
-            for member in planned:
-                if not members.is_trained(member, workdir, fold.number):
-                    members.fit(member, starts[member.name], fold, workdir, config.train.checkpoint_steps)
-            model = _assemble(config, planned, workdir, [fold])
-            scored = stamp | {
-                "size": model.size,
-                "members": list(model.networks),
-                "weights": _fingerprint(model),
-            }
-            outcomes.append(results.measure(config, Scoring(model, fold, "test", workdir, scored)))
+            located = (
+                localizing.Localizing(config, localization, stem, fold, workdir, stamp)
+                if localization
+                else None
+            )
+            _train(config, planned, starts, located, fold, workdir)
+            fit, uncropped = _fit(config, planned, located, fold, workdir, stamp)
+            models.append(fit.test.model)
+            outcomes.append(results.measure(config, fit, located, uncropped))
         # Written together and last, so that a stopped run leaves the earlier config beside its own results.
-        _assemble(config, planned, workdir, folds).save(root / MODEL_FILE)
+        model_file.save(fitting.combine(models), root / MODEL_FILE)
         write_json(root / "config.json", config.to_dict())
         return results.publish(config, workdir, catalog, outcomes)
 
 
-def _assemble(
-    config: ConfigDict, planned: Sequence[members.Member], workdir: Workdir, folds: Sequence[dataset.Fold]
-) -> Model:
-    catalog = folds[0].catalog
-
-    def prior(balance: float) -> tuple[float, ...]:
-        each = [
-            class_prior(catalog.labels[fold.rows("train")], len(catalog.classes), balance) for fold in folds
-        ]
-        return tuple(np.mean(each, 0).tolist())
-
-    settings = {"seed": config.seed, **config.shifting}
-    return Model(
-        classes=catalog.classes,
-        columns=catalog.columns,
-        size=config.data.size,
-        licence=catalog.licence,
-        networks={member.name: member.network for member in planned},
-        shifting=Shifting(**{field.name: settings[field.name] for field in dataclasses.fields(Shifting)}),
-        decision=Decision(prior(config.train.balance), prior(0.0), config.evaluate.rule),
-        folds=tuple(
-            {m.name: members.trained_variables(m, workdir, fold.number) for m in planned} for fold in folds
-        ),
-    )
+def _train(
+    config: ConfigDict,
+    planned: Sequence[members.Member],
+    starts: Mapping[str, Variables | None],
+    located: localizing.Localizing | None,
+    fold: dataset.Fold,
+    workdir: Workdir,
+) -> None:
+    if located:
+        # First, so that a mask that cannot be read shows before the long work.
+        located.overlaps("validation")
+    for member in planned:
+        if not members.is_trained(member, workdir, fold.number):
+            whole = fold.images[config.data.size].__getitem__
+            pixels = located.cropped_pixels() if located and member.cropped else whole
+            members.fit(member, starts[member.name], pixels, fold, workdir, config.train.checkpoint_steps)
 
 
-def _fingerprint(model: Model) -> str:
-    digest = hashlib.sha256()
-    for leaf in jax.tree.leaves(model.folds):
-        digest.update(leaf.tobytes())
-    return digest.hexdigest()
+def _fit(
+    config: ConfigDict,
+    planned: Sequence[members.Member],
+    located: localizing.Localizing | None,
+    fold: dataset.Fold,
+    workdir: Workdir,
+    stamp: Stamp,
+) -> tuple[fitting.Fit, fitting.Fit | None]:
+    """The split's model, and the one on whole images if the config asks for that control."""
+    own = [member for member in planned if member.cropped == config.localize.crop]
+    twins = [member for member in planned if member not in own]
+    fit = fitting.fit(config, own, located, fold, workdir, stamp, final=config.evaluate.final)
+    return fit, fitting.fit(config, twins, None, fold, workdir, stamp, final="shifting") if twins else None

@@ -9,6 +9,7 @@ from typing import Any
 
 import filelock
 import numpy as np
+from flax import traverse_util
 
 from jaxlesion.errors import InputError, some
 from jaxlesion.runtime.files import replacing, write_json
@@ -22,6 +23,7 @@ _OURS = (
     "metrics.json",
     "shifts.csv",
     "sweep.csv",
+    "localization.csv",
     MODEL_FILE,
     "members",
     "predictions",
@@ -29,6 +31,8 @@ _OURS = (
 )
 
 Stamp = dict[str, Any]
+# Arrays by name, in dicts that may be nested.
+Arrays = dict[str, Any]
 
 
 def require_known_format(found: int, known: int, path: Path) -> None:
@@ -98,17 +102,19 @@ class Workdir:
             write_json(self.root / "workdir.json", {"format": FORMAT, "split": split})
             yield
 
-    def cached(self, name: str, stamp: Stamp, compute: Callable[[], dict[str, Any]]) -> dict[str, np.ndarray]:
+    def cached(self, name: str, stamp: Stamp, compute: Callable[[], Arrays]) -> Arrays:
         """The arrays that `compute` gives, which is called only if none are stored under this stamp."""
         path, text = self.root / "scores" / f"{name}.npz", json.dumps(stamp, sort_keys=True)
         if path.exists():
             with np.load(path) as stored:
                 if stored["stamp"] == text:
-                    return {key: stored[key] for key in stored if key != "stamp"}
-        arrays = compute()
+                    return traverse_util.unflatten_dict({k: stored[k] for k in stored if k != "stamp"}, "/")
+        arrays = {
+            key: np.asarray(leaf) for key, leaf in traverse_util.flatten_dict(compute(), sep="/").items()
+        }
         with replacing(path) as temporary:
             np.savez(temporary, stamp=text, **arrays)
-        return arrays
+        return traverse_util.unflatten_dict(arrays, "/")
 
 
 def has_work(member: Path) -> bool:

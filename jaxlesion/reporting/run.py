@@ -3,16 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jaxlesion.reporting import terminal
+from jaxlesion.reporting import terminal, whale
 
 _SHIFTS = {
     "adaptive": "shifts adaptively, which approximates the full lattice",
     "all": "uses the full lattice",
-    "none": "uses no shifts",
 }
 
 
-def show(metrics: Mapping[str, Any], *, control: str, final: str) -> None:
+def show(metrics: Mapping[str, Any], *, control: str, final: str, selected: str) -> None:
+    """Methods are compared with `control`, and the steps of paper B with `selected`."""
     data, protocol, splits = metrics["data"], metrics["protocol"], metrics["splits"]
     for split in splits:
         label = f"Split {split['fold']}, by" if len(splits) > 1 else "Split by"
@@ -20,22 +20,18 @@ def show(metrics: Mapping[str, Any], *, control: str, final: str) -> None:
             f"{label} {protocol['split_by']}: {split['images']['test']:,} test images, of which "
             f"{split['leak']:.1%} show a lesion that is also in training.\n"
         )
+        if "localization" in split:
+            whale.localization(split["localization"])
         if "sweep" in split:
             _sweep(split["sweep"], protocol["rule"])
-        if "methods" not in split:
+        if "selection" in split:
+            whale.selection(split["selection"])
+        if "methods" in split:
+            _steps(split, selected)
+            _methods(split, protocol, control, final)
+        else:
             _validation(split["training"])
-            continue
-        terminal.comparison(
-            split["methods"], title=f"Test images (leak {split['leak']:.1%})", against=control
-        )
-        if "partitions" in split:
-            terminal.spread(split["partitions"], title=f"Over {protocol['partitions']} random partitions")
-        terminal.per_class(split["methods"][final], title=f"Classes, for {final}")
-        terminal.note(
-            f"{final} {_SHIFTS[protocol['shifts']]}: {split['shifts']['mean']:.1f} of "
-            f"{split['shifts']['lattice']} shifts an image, pooled by {protocol['pooling']}. "
-            f"Decisions aim at {protocol['rule'].replace('_', ' ')}.\n"
-        )
+        whale.choice(split["final"], protocol["rule"])
     if len(splits) > 1 and metrics["summary"]:
         leak = sum(split["leak"] for split in splits) / len(splits)
         terminal.spread(metrics["summary"], title=f"Over {len(splits)} splits (leak {leak:.1%})")
@@ -44,6 +40,29 @@ def show(metrics: Mapping[str, Any], *, control: str, final: str) -> None:
         terminal.note(note)
     terminal.note(f"Data: {data['name']}, {data['images']:,} images. {data['licence']}")
     terminal.note("For research, not diagnosis.")
+
+
+def _steps(split: Mapping[str, Any], selected: str) -> None:
+    test = f"test images (leak {split['leak']:.1%})"
+    if "ablation" in split:
+        terminal.comparison(split["ablation"], title=f"Ablation and controls, on {test}", against=selected)
+    if "classifiers" in split:
+        whale.classifiers(split["classifiers"], title=f"Classifiers of the kept features, on {test}")
+    if "repeats" in split:
+        whale.repeats(split["repeats"], title=f"Over {split['repeats']['searches']} searches, on {test}")
+
+
+def _methods(split: Mapping[str, Any], protocol: Mapping[str, Any], control: str, final: str) -> None:
+    terminal.comparison(split["methods"], title=f"Test images (leak {split['leak']:.1%})", against=control)
+    if "partitions" in split:
+        terminal.spread(split["partitions"], title=f"Over {protocol['partitions']} random partitions")
+    terminal.per_class(split["methods"][final], title=f"Classes, for {final} ({split['final']['method']})")
+    if protocol["shifts"] != "none":
+        terminal.note(
+            f"shifted_ensemble {_SHIFTS[protocol['shifts']]}: {split['shifts']['mean']:.1f} of "
+            f"{split['shifts']['lattice']} shifts an image, pooled by {protocol['pooling']}."
+        )
+    terminal.note(f"Decisions aim at {protocol['rule'].replace('_', ' ')}.\n")
 
 
 def _validation(training: Mapping[str, Any]) -> None:

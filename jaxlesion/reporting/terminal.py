@@ -34,8 +34,8 @@ def per_class(result: Result, *, title: str) -> None:
         [
             name,
             f"{own['images']:,}",
-            _with_interval(own["sensitivity"], intervals[name]["sensitivity"]),
-            *(_figure(own[measure]) for measure in _PER_CLASS),
+            with_interval(own["sensitivity"], intervals[name]["sensitivity"]),
+            *(figure(own[measure]) for measure in _PER_CLASS),
         ]
         for name, own in classes.items()
     ]
@@ -49,7 +49,7 @@ def spread(results: Mapping[str, Result], *, title: str) -> None:
     columns = {"balanced_accuracy": "Balanced\naccuracy", **_OVERALL}
 
     def cell(value: Result) -> str:
-        return f"{_figure(value['mean'])} ({_figure(value['sd'])})"
+        return f"{figure(value['mean'])} ({figure(value['sd'])})"
 
     rows = [[method, *(cell(result[name]) for name in columns)] for method, result in results.items()]
     table(f"{title}: mean (standard deviation)", ["Method", *columns.values()], rows)
@@ -61,18 +61,18 @@ def note(message: str) -> None:
 
 
 def _overall(method: str, result: Result, sign: str) -> list[str]:
-    headline = _with_interval(result["balanced_accuracy"], result["intervals"]["balanced_accuracy"], sign)
-    return [method, headline, *(_figure(result[measure], sign) for measure in _OVERALL)]
+    headline = with_interval(result["balanced_accuracy"], result["intervals"]["balanced_accuracy"], sign)
+    return [method, headline, *(figure(result[measure], sign) for measure in _OVERALL)]
 
 
-def _figure(value: float | None, sign: str = "") -> str:
+def figure(value: float | None, sign: str = "") -> str:
     return "n/a" if value is None else f"{value:{sign}z.3f}"
 
 
-def _with_interval(value: float | None, interval: Sequence[float] | None, sign: str = "") -> str:
+def with_interval(value: float | None, interval: Sequence[float] | None, sign: str = "") -> str:
     if interval is None:
-        return _figure(value, sign)
-    return f"{_figure(value, sign)} [{_figure(interval[0], sign)}, {_figure(interval[1], sign)}]"
+        return figure(value, sign)
+    return f"{figure(value, sign)} [{figure(interval[0], sign)}, {figure(interval[1], sign)}]"
 
 
 def _text(words: str, style: str = "") -> Text:

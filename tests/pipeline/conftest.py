@@ -13,7 +13,7 @@ def data(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def arguments(data):
-    """A short demo with adaptive shifting. Later arguments win."""
+    """A short demo with adaptive shifting alone. Later arguments win."""
     settings = (
         f"data.dir={data}",
         "data.size=32",
@@ -21,6 +21,8 @@ def arguments(data):
         "train.batch_size=16",
         "shifting.table=False",
         "sweep.enabled=False",
+        "localize.enabled=False",
+        "whale.enabled=False",
     )
     return ["--config=demo", *(f"--config.{setting}" for setting in settings)]
 

@@ -11,7 +11,7 @@ from jaxlesion.data.images import decode
 from jaxlesion.main import main
 from jaxlesion.models.network import Network
 from jaxlesion.models.tiny import TINY
-from jaxlesion.pipeline import model as model_file
+from jaxlesion.pipeline import model_file
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def test_the_full_lattice_against_a_loop_over_rolled_images(finished, data):
     pixels, outputs = decode(path, model.size), []
     for name, share in zip(model.networks, model.shifting.shares(2), strict=True):
         views = np.stack([np.roll(pixels, offset, (0, 1)) for offset in share])
-        outputs.extend(jax.nn.softmax(jax.jit(Network(TINY, 7).apply)(model.folds[0][name], views)))
+        outputs.extend(jax.nn.softmax(jax.jit(Network(TINY, 7).apply)(model.folds[0].members[name], views)))
     wanted = np.mean(outputs, 0) / model.decision.prior
     result = model.predict(path, shifts="all")
     np.testing.assert_allclose(result.scores[0], wanted / wanted.sum(), atol=1e-5)

@@ -167,7 +167,7 @@ def test_several_splits_have_their_own_predictions_and_one_averaged_model(run, d
     assert metrics(workdir)["accuracy"] == pytest.approx(np.mean(each))
     both, pixels = jaxlesion.load(workdir), np.random.RandomState(0).randint(0, 256, (3, 32, 32, 3), np.uint8)
     models = [both, *(dataclasses.replace(both, folds=(fold,)) for fold in both.folds)]
-    averaged, *apart = (m.pool(m.scorer(pixels), 3, "all")[0] for m in models)
+    averaged, *apart = (m.using("all").pool(m.scorer((pixels,)), 3)[0] for m in models)
     np.testing.assert_allclose(averaged, np.mean(apart, 0), atol=1e-6)
 
 

@@ -1,0 +1,71 @@
+"""`segment`: writes the lesion mask of each image, at the image's own size."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageFilter
+
+from jaxlesion.data.images import ImageFile, decode, find_images, opened, upright, upright_size
+from jaxlesion.data.masks import is_predicted, to_mask, write_predicted
+from jaxlesion.data.parallel import map_threads
+from jaxlesion.data.reading import Reading
+from jaxlesion.data.sources import Source
+from jaxlesion.errors import InputError, some
+from jaxlesion.runtime import process
+from jaxlesion.runtime.progress import say
+
+_OUTLINE_COLOUR = (0, 255, 0)
+# The line is about this share of the image's longer side.
+_OUTLINE_WIDTH = 1 / 200
+
+
+def segment(inputs: Sequence[Path], *, model: Path, output: Path, outlines: bool) -> int:
+    files = find_images(inputs)
+    kinds = ("segmentation", "segmentation_outline")[: 1 + outlines]
+    targets = {file: [output / f"{file.id}_{kind}.png" for kind in kinds] for file in files}
+    _check_output(output, [path for paths in targets.values() for path in paths])
+    process.start()
+    from jaxlesion.pipeline.model_file import load
+    from jaxlesion.pipeline.scorer import BLOCK_IMAGES
+
+    fitted = load(model)
+    fitted.require_localizer()
+    output.mkdir(parents=True, exist_ok=True)
+
+    def write(file: ImageFile, field: np.ndarray) -> None:
+        with opened(file) as picture:
+            mask = Image.fromarray(to_mask(field, upright_size(picture)).astype(np.uint8) * 255)
+            pictures = [mask, _outlined(upright(picture), mask)] if outlines else [mask]
+        for path, drawn in zip(targets[file], pictures, strict=True):
+            write_predicted(path, drawn)
+
+    reading, whole = Reading(files), []
+    for block, pixels in reading.blocks(lambda file: decode(file, fitted.size), BLOCK_IMAGES, "segment"):
+        fields = fitted.fields(np.stack(pixels))
+        whole += [file.id for file, field in zip(block, fields, strict=True) if field.min() > 0]
+        map_threads(write, block, fields)
+    say(f"Wrote {len(reading.read):,} masks to {output}. For research, not diagnosis.")
+    if whole:
+        say(
+            f"No lesion was found in {len(whole):,} images, whose masks cover the whole image: {some(whole)}."
+        )
+    reading.require_all()
+    return 0
+
+
+def _check_output(output: Path, targets: Sequence[Path]) -> None:
+    """True masks have the same names as ours."""
+    if output.is_file():
+        raise InputError(f"--output is the file {output}. Name a folder.")
+    if theirs := [path.name for path in targets if path.exists() and not is_predicted(Source(path))]:
+        raise InputError(
+            f"{output} holds {some(theirs, 3)}, which `segment` did not write and would overwrite. "
+            "Name another --output."
+        )
+
+
+def _outlined(image: Image.Image, mask: Image.Image) -> Image.Image:
+    blurred = mask.filter(ImageFilter.BoxBlur(max(1, max(mask.size) * _OUTLINE_WIDTH / 2)))
+    image.paste(_OUTLINE_COLOUR, mask=blurred.point(lambda level: 255 * (0 < level < 255)))
+    return image

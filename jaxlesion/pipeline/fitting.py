@@ -1,0 +1,100 @@
+"""From a split's trained members to its model: adds paper B's head, and chooses between the methods."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from jaxlesion.evaluation import measures
+from jaxlesion.evaluation.decision import Decision
+from jaxlesion.pipeline import members
+from jaxlesion.pipeline.dataset import Fold
+from jaxlesion.pipeline.localizing import Localizing
+from jaxlesion.pipeline.model import Fitted, Model, Shifting
+from jaxlesion.pipeline.scoring import Scoring
+from jaxlesion.pipeline.selecting import Selecting
+from jaxlesion.pipeline.workdir import Stamp, Workdir
+from jaxlesion.training.sampling import class_prior
+
+
+@dataclasses.dataclass(frozen=True)
+class Fit:
+    """`test` holds the split's model. `validation` is each method's measure, if they were compared."""
+
+    test: Scoring
+    selecting: Selecting | None
+    validation: dict[str, float]
+
+
+def fit(
+    config: ConfigDict,
+    trained: Sequence[members.Member],
+    localizing: Localizing | None,
+    fold: Fold,
+    workdir: Workdir,
+    stamp: Stamp,
+    *,
+    final: str,
+) -> Fit:
+    """`final` is a method, or "validation" for the one that does better there."""
+    model = _assemble(config, trained, localizing, fold, workdir)
+    test = Scoring(model, fold, "test", workdir, stamp)
+    if not config.whale.enabled:
+        return Fit(test, None, {})
+    selecting = Selecting(config, test)
+    head, validation = selecting.head, _compare(selecting) if final == "validation" else {}
+    fitted = dataclasses.replace(
+        model.folds[0], head=head, method=max(validation, key=validation.__getitem__, default=final)
+    )
+    return Fit(
+        dataclasses.replace(test, model=dataclasses.replace(model, folds=(fitted,))), selecting, validation
+    )
+
+
+def combine(models: Sequence[Model]) -> Model:
+    """One model that averages those of several splits."""
+    prior, prevalence = np.mean([(m.decision.prior, m.decision.prevalence) for m in models], 0).tolist()
+    decision = Decision(tuple(prior), tuple(prevalence), models[0].decision.rule)
+    return dataclasses.replace(models[0], decision=decision, folds=tuple(m.folds[0] for m in models))
+
+
+def _compare(selecting: Selecting) -> dict[str, float]:
+    """Each method's validation measure. The search tunes on those rows, so it is cross-fitted."""
+    validation = selecting.scoring.on("validation")
+    decision, classes = validation.model.decision, len(validation.model.classes)
+
+    def measure(outputs: np.ndarray) -> float:
+        table = measures.confusion(validation.labels, measures.top_class(decision.scores(outputs)), classes)
+        return float(getattr(measures, decision.rule)(table))
+
+    return {"shifting": measure(validation.pooled()[0]), "whale": measure(selecting.cross_fitted())}
+
+
+def _assemble(
+    config: ConfigDict,
+    trained: Sequence[members.Member],
+    localizing: Localizing | None,
+    fold: Fold,
+    workdir: Workdir,
+) -> Model:
+    catalog = fold.catalog
+
+    def prior(balance: float) -> tuple[float, ...]:
+        return tuple(class_prior(catalog.labels[fold.rows("train")], len(catalog.classes), balance).tolist())
+
+    settings = {"seed": config.seed, **config.shifting}
+    extractors = (config.whale.extractors or config.members) if config.whale.enabled else ()
+    variables = {m.name: members.trained_variables(m, workdir, fold.number) for m in trained}
+    return Model(
+        classes=catalog.classes,
+        columns=catalog.columns,
+        size=config.data.size,
+        licence=catalog.licence,
+        networks={member.name: member.network for member in trained},
+        extractors=tuple(member.name for member in trained if member.network in extractors),
+        localization=localizing.localization if localizing else None,
+        shifting=Shifting(**{field.name: settings[field.name] for field in dataclasses.fields(Shifting)}),
+        decision=Decision(prior(config.train.balance), prior(0.0), config.evaluate.rule),
+        folds=(Fitted(variables, localizing.variables if localizing else {}),),
+    )

@@ -1,0 +1,80 @@
+"""Paper B's tables for one split, from its entry in `metrics.json`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from jaxlesion.reporting import terminal
+from jaxlesion.reporting.terminal import figure, with_interval
+
+Entry = Mapping[str, Any]
+
+_OVERLAPS = {"dice": "Dice", "jaccard": "Jaccard", "thresholded_jaccard": "Thresholded\nJaccard"}
+_REPEATED = {
+    "balanced_accuracy": "Balanced accuracy",
+    "accuracy": "Accuracy",
+    "macro_f1": "Macro F1",
+    "fitness": "Fitness (validation)",
+    "kept": "Features kept",
+}
+
+
+def localization(entry: Entry) -> None:
+    def row(part: str, own: Entry) -> list[str]:
+        overlaps = (with_interval(own.get(name), own.get("intervals", {}).get(name)) for name in _OVERLAPS)
+        return [part, f"{own['masks']:,} of {own['images']:,}", *overlaps, f"{own['fallbacks']:,}"]
+
+    taught = f"from {entry['training_masks']:,} masks" if entry["training_masks"] else "without masks"
+    rows = [row(part, entry[part]) for part in ("validation", "test") if part in entry]
+    headings = ["Part", "Images\nwith a mask", *_OVERLAPS.values(), "No lesion\nfound"]
+    terminal.table(f"Localization, learnt {taught}: mean [95% interval]", headings, rows)
+
+
+def selection(entry: Entry) -> None:
+    rows = [
+        [name, f"{own['kept']:,}", f"{own['error']:.4f}", f"{own['fitness']:.4f}"]
+        for name, own in entry["searches"].items()
+    ]
+    slots = entry["slots"]
+    terminal.note(
+        f"Fusion filled {entry['features']:,} slots: {slots['paired']:,} with pairs, "
+        f"{sum(slots['retried']):,} with pairs of neighbour sums, "
+        f"{slots['unpaired']:,} with single features.\n"
+    )
+    title = "Searches, on the validation rows that they tuned on"
+    terminal.table(title, ["Search", "Features kept", "Error", "Fitness"], rows)
+
+
+def choice(entry: Entry, rule: str) -> None:
+    if measured := entry["validation"]:
+        terminal.note(
+            f"The final method is {entry['method']}. Validation {rule.replace('_', ' ')}: shifting "
+            f"{measured['shifting']:.3f}, whale {measured['whale']:.3f} (cross-fitted).\n"
+        )
+
+
+def classifiers(results: Entry, *, title: str) -> None:
+    def row(name: str, own: Entry) -> list[str]:
+        recall, precision = own["balanced_accuracy"], own["macro_precision"]
+        f1 = 2 * recall * precision / (recall + precision) if recall and precision else None
+        others = (precision, f1, own["macro_auc"], own["accuracy"])
+        sensitivity = with_interval(recall, own["intervals"]["balanced_accuracy"])
+        return [name, sensitivity, *map(figure, others), f"{own['seconds']:.1f}"]
+
+    headings = [
+        "Classifier",
+        "Sensitivity\n[95% interval]",
+        "Prec.",
+        "F1 of\nthe two",
+        "AUC",
+        "Accuracy",
+        "Seconds",
+    ]
+    terminal.table(title, headings, [row(name, own) for name, own in results.items()])
+
+
+def repeats(entry: Entry, *, title: str) -> None:
+    rows = [
+        [heading, *(figure(entry["spread"][name][key]) for key in ("min", "mean", "max", "sd"))]
+        for name, heading in _REPEATED.items()
+    ]
+    terminal.table(title, ["Measure", "Least", "Mean", "Most", "Deviation"], rows)
