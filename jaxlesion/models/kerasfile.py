@@ -12,7 +12,7 @@ import numpy as np
 from jaxlesion.models.nasnet import CELLS
 
 # A layer's tensors by their number, each with its axes in PyTorch's order.
-_TENSORS = {
+_TENSORS: dict[int, dict[str, tuple[int, ...]]] = {
     1: {"weight": (3, 2, 0, 1)},
     2: {"depthwise.weight": (2, 3, 0, 1), "pointwise.weight": (3, 2, 0, 1)},
     4: dict.fromkeys(("weight", "bias", "running_mean", "running_var"), (0,)),

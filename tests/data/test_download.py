@@ -10,6 +10,8 @@ from jaxlesion.data.catalog import read_catalog
 from jaxlesion.data.download import download, fetch
 from jaxlesion.data.published import REMOTES, Remote
 from jaxlesion.errors import InputError
+from jaxlesion.models import weights
+from jaxlesion.models.zoo import PUBLISHED
 
 BODY = bytes(range(256)) * 1024
 SHA = hashlib.sha256(BODY).hexdigest()[:8]
@@ -105,6 +107,24 @@ def test_a_damaged_file_is_replaced(server, tmp_path):
     (tmp_path / "w.bin").write_bytes(BODY[:9])
     server.replies = [reply(BODY, length=False)]
     assert download(server.url, tmp_path / "w.bin", sha256_prefix=SHA).read_bytes() == BODY
+
+
+def test_a_file_with_the_right_md5_is_kept(server, tmp_path):
+    server.replies = [reply(BODY[1:]), reply(BODY)]
+    assert download(server.url, tmp_path / "w.h5", md5=hashlib.md5(BODY).hexdigest()).read_bytes() == BODY
+
+
+@pytest.mark.parametrize(
+    ("name", "status", "cause"), [("nasnet_mobile", 200, "MD5 .* 1ed92395"), ("darknet19", 404, "404")]
+)
+def test_weights_that_do_not_arrive(server, tmp_path, monkeypatch, name, status, cause):
+    monkeypatch.setenv("JAXLESION_CACHE", str(tmp_path))
+    monkeypatch.setitem(PUBLISHED, name, dataclasses.replace(PUBLISHED[name], source=server.url))
+    server.replies = [reply(BODY, status=status)]
+    with pytest.raises(InputError, match=cause) as caught:
+        weights.fetch(name)
+    assert server.url in str(caught.value)
+    assert f"in {tmp_path / 'weights'} as file" in str(caught.value)
 
 
 def test_fetch_gives_a_readable_folder_and_shows_the_licence(

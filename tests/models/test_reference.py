@@ -1,4 +1,4 @@
-"""Each network against the stored outputs of timm or torchvision."""
+"""Each network against the stored outputs of its reference library."""
 
 import collections
 import json
@@ -12,9 +12,10 @@ import pytest
 import safetensors.numpy
 
 from jaxlesion.models import weights
-from jaxlesion.models.network import Network
+from jaxlesion.models.network import Backbone, Network
 from jaxlesion.models.zoo import ARCHITECTURES, PUBLISHED
-from tests.models.make_reference import FOLDER, KEPT_LOGITS, SHAPES, pictures, seeded_state_dict
+from tests.models.make_reference import KEPT_LOGITS, SHAPES, WITH_REAL_WEIGHTS, pictures, seeded_state_dict
+from tests.models.seeded_files import FOLDER, WRITERS
 
 
 def save_like_torch(path, tensors, monkeypatch):
@@ -56,7 +57,12 @@ def save_like_torch(path, tensors, monkeypatch):
 
 
 def assert_matches(name, variables, reference, shapes):
-    apply = jax.jit(Network(ARCHITECTURES[name], 1000).apply)
+    @jax.jit
+    def apply(variables, images):
+        if "head" in variables["params"]:
+            return Network(ARCHITECTURES[name], 1000).apply(variables, images)
+        return Backbone(ARCHITECTURES[name])(variables, images)[-1]
+
     for shape in shapes:
         wanted = np.load(FOLDER / "logits.npz")[f"{name}-{reference}"][SHAPES.index(shape)]
         tolerance = 1e-4 * np.abs(wanted).max()
@@ -68,8 +74,11 @@ def assert_matches(name, variables, reference, shapes):
 
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_seeded_weights_in_the_published_format(name, tmp_path, monkeypatch):
-    tensors = seeded_state_dict(name)
-    if name == "googlenet":
+    if name in WRITERS:
+        path = tmp_path / "weights"
+        WRITERS[name](path)
+    elif name == "googlenet":
+        tensors = seeded_state_dict(name)
         extras = json.loads((FOLDER / "googlenet_extras.json").read_text())
         path = tmp_path / "weights.pth"
         save_like_torch(
@@ -77,12 +86,12 @@ def test_seeded_weights_in_the_published_format(name, tmp_path, monkeypatch):
         )
     else:
         path = tmp_path / "weights.safetensors"
-        safetensors.numpy.save_file(tensors, path)
-    # The other networks meet 224 px with their real weights.
+        safetensors.numpy.save_file(seeded_state_dict(name), path)
+    # GoogLeNet's pools overhang the edge at 224 px, and it has no real weights to meet that size with.
     assert_matches(name, weights.read(name, path), "seeded", SHAPES if name == "googlenet" else SHAPES[1:])
 
 
 @pytest.mark.downloads
-@pytest.mark.parametrize("name", [name for name in PUBLISHED if name != "googlenet"])
+@pytest.mark.parametrize("name", WITH_REAL_WEIGHTS)
 def test_imagenet_weights(name):
     assert_matches(name, weights.read(name, weights.fetch(name)), "imagenet", SHAPES[:1])

@@ -11,7 +11,8 @@ from jaxlesion.models.convert import from_published
 from jaxlesion.models.torchfile import read_state_dict
 from jaxlesion.models.zoo import ARCHITECTURES
 from jaxlesion.pipeline.settings import NETWORKS
-from tests.models.make_reference import FOLDER, seeded_state_dict
+from tests.models.make_reference import seeded_state_dict
+from tests.models.seeded_files import FOLDER
 
 
 @pytest.fixture(scope="module")

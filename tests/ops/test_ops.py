@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from jaxlesion.ops import winograd
 from jaxlesion.ops.convolution import convolve
 from jaxlesion.ops.platform import plain_xla
-from jaxlesion.ops.pooling import max_pool
+from jaxlesion.ops.pooling import average_pool, max_pool
+from jaxlesion.ops.windows import same_padding
 
 
 def normal(*shape):
@@ -66,6 +67,18 @@ def test_the_convolutions_that_the_networks_use(batch, size, stride, padding, de
     )
 
 
+@pytest.mark.parametrize(("size", "padding"), [(5, ((1, 2), (2, 2))), (7, ((2, 3), (3, 3)))])
+def test_uneven_padding(size, padding):
+    x = normal(2, 10, 9, 4)
+    assert same_padding(x, size, 2) == padding
+    assert_same_as_xla(lambda x, k: convolve(x, k, stride=2, padding=padding), x, normal(size, size, 1, 4))
+
+
+def test_negative_padding_crops():
+    arrays = normal(2, 10, 9, 4), normal(1, 1, 4, 3)
+    assert_same_as_xla(lambda x, k: convolve(x, k, stride=2, padding=((-1, 1), (-1, 1))), *arrays)
+
+
 @pytest.mark.parametrize("shape", [(4, 8, 8, 16), (2, 7, 14, 24), (16, 3, 4, 16)])
 def test_winograd(shape):
     assert winograd.pays(shape, 17)
@@ -80,6 +93,17 @@ def test_max_pool_with_ties(size, stride, padding, ceil):
     assert_same_as_xla(
         lambda x: max_pool(x, size, stride=stride, padding=padding, ceil=ceil), normal(2, 8, 7, 3).round()
     )
+
+
+@pytest.mark.parametrize(("stride", "padding"), [(1, 1), (2, 0)])
+def test_average_pool_does_not_count_the_padding(stride, padding):
+    def pool(x):
+        return average_pool(x, 3, stride=stride, padding=padding)
+
+    x = normal(2, 8, 7, 3)
+    assert_same_as_xla(pool, x)
+    np.testing.assert_allclose(pool(np.ones_like(x)), 1, rtol=1e-6)
+    assert [step.params["name"] for step in jax.make_jaxpr(pool)(x).eqns] == ["average_pool"]
 
 
 def test_the_cpu_form_has_no_xla_convolution_and_is_one_step_of_the_trace():
