@@ -8,6 +8,8 @@ from jaxlesion.localization.filters import blur, closing, dilation, radii, resiz
 from jaxlesion.localization.levels import otsu
 
 SIDE = 64
+# Any less darkness is noise.
+FAINTEST = 0.05
 
 
 def _darkness(images: jax.Array) -> jax.Array:
@@ -19,7 +21,7 @@ def _darkness(images: jax.Array) -> jax.Array:
     # Skin is the brighter part of a ring near the frame, less any dark corners.
     ring = (radius > 0.9) & (radius < 1.1) & (light > 0.4 * light.max((1, 2), keepdims=True))
     skin = ring & (light >= mean_over(light, ring) - 1)
-    green, blue = (jnp.maximum(1 - plane / (mean_over(plane, skin) + 1), 0) for plane in planes)
+    green, blue = (jnp.maximum(1 - (plane + 1) / (mean_over(plane, skin) + 1), 0) for plane in planes)
     return green + blue
 
 
@@ -32,7 +34,7 @@ def derive(images: jax.Array) -> tuple[jax.Array, jax.Array]:
     radius = radii(SIDE)[None]
     # The power keeps a lesion's darkest part from drawing the threshold inside it.
     darkness = _darkness(images) ** 0.75 * jnp.clip((1.15 - radius) / 0.35, 0, 1)
-    masks = (darkness > otsu(darkness)).astype(jnp.float32)
+    masks = (darkness > jnp.maximum(otsu(darkness), FAINTEST)).astype(jnp.float32)
     # People draw an outline around a lesion's gaps, and a little outside its pigment.
     masks = dilation(closing(masks, 3), 1)
     trust = mean_over(masks, radius < 0.25) * (1 - mean_over(masks, (radius > 0.85) & (radius < 1))) ** 4
