@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxlesion.ops.windows import taps, total
 
@@ -10,7 +11,7 @@ TENSION = 0.05
 TIME_STEP = 0.5
 
 
-def mean_over(x: jax.Array, region: jax.Array) -> jax.Array:
+def mean_over(x: jax.Array, region: jax.Array | np.ndarray) -> jax.Array:
     """The mean over H and W where `region` holds, with those axes kept. An empty region gives 0."""
     return (x * region).sum((1, 2), keepdims=True) / jnp.maximum(region.sum((1, 2), keepdims=True), 1)
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -56,7 +57,7 @@ def _update(
     levels, targets, weights = batch
 
     def loss(params: Variables) -> jax.Array:
-        fused = network.apply({**variables, "params": params}, levels)
+        fused = cast(jax.Array, network.apply({**variables, "params": params}, levels))
         return (weights * ((fused - targets) ** 2).mean((1, 2))).mean()
 
     updates, state = _OPTIMIZER.update(jax.grad(loss)(variables["params"]), state, variables["params"])
