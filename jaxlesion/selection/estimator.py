@@ -44,11 +44,9 @@ class WhaleSelector(SelectorMixin, BaseEstimator):
         fitness_, error_: theirs. The search has tuned on the held-out rows, so both are optimistic.
         history_: the best fitness at the start and after each iteration.
 
-    >>> from sklearn.datasets import load_iris
-    >>> table, species = load_iris(return_X_y=True, as_frame=True)
-    >>> selector = WhaleSelector(iterations=5, random_state=0).fit(table, species)
-    >>> "petal width (cm)" in selector.get_feature_names_out()
-    True
+    >>> table = np.random.RandomState(0).randn(200, 5)
+    >>> WhaleSelector(random_state=0).fit(table, table[:, 2] > 0).get_feature_names_out().tolist()
+    ['x2']
     """
 
     _parameter_constraints: ClassVar[dict] = {

@@ -14,7 +14,9 @@ from scipy.special import softmax
 from jaxlesion.selection.softmax import Curvature, Problem, converge, solver
 
 ERROR_WEIGHT = 0.99
-_STEPS, _BATCH, _MOMENTUM, _RATE = 12, 256, 0.6, 2.0
+_STEPS, _BATCH = 10, 192
+# At this momentum, steps on a quadratic as steep as the bound are stable below a rate of 1.5.
+_MOMENTUM, _RATE = 0.5, 1.4
 
 
 class Anchor(NamedTuple):
@@ -35,7 +37,7 @@ def anchor(problem: Problem) -> Anchor:
     marks = (np.arange(_BATCH) + (random.permutation(_STEPS)[:, None] + 0.5) / _STEPS) / _BATCH
     batches = problem.features[order[np.searchsorted(problem.shares[order].cumsum(), marks)]]
     outputs = softmax(batches @ weights.T, axis=-1).swapaxes(1, 2)
-    return jax.device_put(Anchor(weights, batches, outputs, problem.penalty, problem.curvature))
+    return Anchor(*jax.device_put((weights, batches, outputs, problem.penalty, problem.curvature)))
 
 
 def short_fit(anchor: Anchor, mask: jax.Array) -> jax.Array:

@@ -29,6 +29,9 @@ def threshold(leader: jax.Array) -> jax.Array:
 
 
 def gate(position: jax.Array, leader: jax.Array) -> jax.Array:
-    """Eq. 30, on kept positions rescaled from [0.5, 1] to [0, 1]. Those that fail go back to 0.5."""
+    """Eq. 30, on kept positions rescaled from [0.5, 1] to [0, 1]. The highest always passes.
+
+    Those that fail are mirrored about 0.5. Set to any one value, they would come back all at once.
+    """
     passes = ((position - KEEP) / (1 - KEEP) >= threshold(leader)) | (position == position.max())
-    return jnp.where(passes, position, jnp.minimum(position, KEEP))
+    return jnp.where(passes, position, jnp.minimum(position, 2 * KEEP - position))

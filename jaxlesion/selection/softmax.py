@@ -16,9 +16,10 @@ from sklearn.utils.extmath import randomized_svd
 from jaxlesion.errors import InputError
 from jaxlesion.selection.rows import Rows, checked, finite, padded, shares
 
-L2 = 0.1
-_RANK = 48
-_TOLERANCE, _MOST_STEPS = 1e-5, 3000
+L2 = 0.3
+_RANK = 24
+# A fit ends when the gradient's norm, measured by the inverse curvature, is below the tolerance.
+_TOLERANCE, _MOST_STEPS = 1e-4, 3000
 # The bias of a class with no training rows. Its optimum is minus infinity.
 _ABSENT = -30.0
 
@@ -50,6 +51,8 @@ class Curvature(NamedTuple):
 
 
 class Problem(NamedTuple):
+    """Standardised training rows, padded with rows of no weight."""
+
     features: np.ndarray  # [N, D + 1]
     labels: np.ndarray  # [N]
     shares: np.ndarray  # [N]
@@ -62,7 +65,7 @@ def _curvature(features: np.ndarray, weights: np.ndarray, l2: float) -> Curvatur
     """Half the covariance bounds the Hessian (Böhning, 1992). Past its leading axes it is taken as flat."""
     rank = min(_RANK, features.shape[1])
     weighted = features * np.sqrt(weights / 2, dtype=np.float32)[:, None]
-    _, singular, axes = randomized_svd(weighted, rank, n_iter=3, random_state=0)
+    _, singular, axes = randomized_svd(weighted, rank, n_iter=2, random_state=0)
     # A floor near the top value would slow the fit, and one far below it is lost in float32.
     floor = max(singular[-1] ** 2, 1e-3 * singular[0] ** 2)
     directions = np.zeros((features.shape[1] + 1, rank), np.float32)
@@ -79,11 +82,11 @@ def pose(training: Rows, classes: int, balanced: bool, l2: float) -> tuple[Probl
         raise InputError(f"l2 must be a number above 0, not {l2}.")
     weights = shares(labels, balanced)
     mean = np.einsum("n,nd->d", weights, features)
-    centred = features - mean
-    deviation = np.sqrt(np.einsum("n,nd,nd->d", weights, centred, centred))
-    varies = features.min(0) != features.max(0)
+    scaled = Scaler(mean, np.ones_like(mean))(features)
+    deviation = np.sqrt(np.einsum("n,nd,nd->d", weights, scaled, scaled))[:-1]
+    varies = (features.min(0) != features.max(0)) & (deviation > 0)
     scaler = Scaler(mean, np.divide(1, deviation, out=np.zeros_like(mean), where=varies))
-    scaled = scaler(features)
+    scaled[:, :-1] *= scaler.factor
     start = np.zeros((classes, scaled.shape[1]), np.float32)
     start[np.bincount(labels, minlength=classes) == 0, -1] = _ABSENT
     penalty = np.append(np.full(len(mean), l2), 0).astype(np.float32)
@@ -122,7 +125,7 @@ def converge(problem: Problem, masks: ArrayLike) -> jax.Array:
         return jax.lax.while_loop(
             lambda state: (state[3] < _MOST_STEPS) & (state[4] > _TOLERANCE**2),
             step,
-            (problem.start, jnp.zeros_like(problem.start), 0, 0, jnp.inf),
+            (jnp.asarray(problem.start), jnp.zeros_like(problem.start), 0, 0, jnp.inf),
         )[0]
 
     with jax.default_matmul_precision("highest"):

@@ -24,6 +24,11 @@ CPU_CHUNK, ACCELERATOR_CHUNK = 1, 16
 
 @dataclass(frozen=True)
 class Search:
+    """`density` is the chance that random search keeps a feature.
+
+    By default each subset draws its own: at a fixed half, whales could win by their size alone.
+    """
+
     whales: int = 30
     iterations: int = 50
     switch: float = 0.5
@@ -31,12 +36,15 @@ class Search:
     balanced: bool = True
     l2: float = L2
     method: str = "whale"
+    density: float | None = None
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
             raise InputError(f"The search method must be {' or '.join(METHODS)}, not {self.method!r}.")
         if self.whales < 1 or self.iterations < 0 or not 0 <= self.switch <= 1:
             raise InputError(f"A search needs whales >= 1, iterations >= 0 and a switch in [0, 1]: {self}.")
+        if self.density is not None and not 0 < self.density <= 1:
+            raise InputError(f"density must be above 0 and at most 1, not {self.density}.")
 
 
 class Selection(NamedTuple):
@@ -50,11 +58,9 @@ class Selection(NamedTuple):
 
 
 def _random_search(key: jax.Array, score: Callable, width: int, search: Search) -> Found:
-    """Each subset draws its own density. At a fixed half, whales would win by their size alone."""
-
     def step(state: tuple, key: jax.Array) -> tuple[tuple, tuple]:
         numbers = jax.random.uniform(key, (search.whales, width + 1))
-        pod = KEEP + numbers[:, :1] - numbers[:, 1:]
+        pod = KEEP + (search.density or numbers[:, :1]) - numbers[:, 1:]
         scores = jax.vmap(score)(pod)
         best, leader = state
         state = jnp.minimum(best, scores.min()), jnp.where(scores.min() < best, pod[scores.argmin()], leader)
@@ -89,6 +95,8 @@ def _searches(
                 whales=search.whales,
                 iterations=search.iterations,
                 switch=search.switch,
+                # Clipping would tie many features at 0 or 1, and tied features move as one.
+                clip=False,
                 gate=gate if search.gate else None,
             )
         masks = jax.vmap(subset)(found.path)

@@ -47,6 +47,7 @@ def whale_search(
     whales: int = 30,
     iterations: int = 50,
     switch: ArrayLike = 0.5,
+    clip: bool = True,
     batched: bool = False,
     gate: Callable[[jax.Array, jax.Array], jax.Array] | None = None,
 ) -> Found:
@@ -59,6 +60,7 @@ def whale_search(
         whales: the size of the pod.
         iterations: how often each whale moves.
         switch: the chance that a move encircles (Eq. 26-27) rather than spirals (Eq. 28).
+        clip: a coordinate that would leave the box stops at its wall. If false, it does not move.
         batched: `fitness` maps the whole pod, `[P, D]`, to `[P]`.
         gate: `gate(position, leader)` replaces each position before it is scored. At the start,
             when there is no leader, each whale stands for its own.
@@ -83,7 +85,8 @@ def whale_search(
         # The first pass scores the start where it lies, so that `fitness` is compiled only once.
         first, a = index == 0, 2 - 2 * (index - 1) / max(iterations, 1)
         moved = jax.vmap(lambda whale, draw: _move(whale, draw, pod, leader, a, switch))(pod, draw)
-        pod = jnp.where(first, pod, jnp.clip(moved, low, high))
+        inside = jnp.clip(moved, low, high)
+        pod = jnp.where(first | ((inside != moved) & (not clip)), pod, inside)
         if gate is not None:
             pod = jax.vmap(gate)(pod, jnp.where(first, pod, leader))
         scores = jnp.asarray(fitness(pod) if batched else jax.vmap(fitness)(pod), float)
