@@ -15,7 +15,7 @@ def get_config() -> ConfigDict:
     config.members = ("tiny", "tiny")
     config.data.name = "generated"
     config.data.size = 64
-    config.localize.update(enabled=True, network="tiny", stages=3, steps=100)
+    config.localize.update(enabled=True, network="tiny", stages=2, context=False, steps=150)
     config.train.weights = "random"
     config.train.epochs = 6
     config.train.learning_rate = 5e-3

@@ -54,14 +54,19 @@ def _parser() -> argparse.ArgumentParser:
 
     benchmark = command("benchmark", "Time jaxlesion beside its peers.", json=True)
     benchmark.add_argument(
-        "cases", nargs="*", metavar="CASE", help="lattice, adaptive or training (default: all)"
+        "cases",
+        nargs="*",
+        metavar="CASE",
+        help="lattice, adaptive, training, localization, selection (default: all of these); subsets",
     )
     benchmark.add_argument("--networks", type=lambda text: text.split(","), help="for lattice and training")
-    benchmark.add_argument("--size", type=int, default=224, help="pixels, for lattice and training")
-    benchmark.add_argument("--model", type=Path, help="a run's workdir, for adaptive")
+    benchmark.add_argument("--size", type=int, default=224, help="pixels, where no --model gives them")
+    benchmark.add_argument("--model", type=Path, help="a run's workdir, for real images and features")
     benchmark.add_argument("--data", type=Path, help="the run's data folder, if it has moved")
-    benchmark.add_argument("--images", type=int, default=100, help="how many test images, for adaptive")
+    benchmark.add_argument("--images", type=int, default=100, help="how many, for adaptive and localization")
     benchmark.add_argument("--compile", action="store_true", help="add torch.compile, which takes minutes")
+    benchmark.add_argument("--mealpy", type=Path, metavar="PYTHON", help="a Python that has mealpy")
+    benchmark.add_argument("--peer-iterations", type=int, default=5, help="how many of mealpy's 50 to time")
     return parser
 
 

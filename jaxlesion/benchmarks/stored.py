@@ -8,6 +8,8 @@ from ml_collections import ConfigDict
 from jaxlesion.data.masks import Masks
 from jaxlesion.data.prepared import prepare
 from jaxlesion.errors import InputError
+from jaxlesion.localization.localizer import Localizer
+from jaxlesion.models.network import Variables
 from jaxlesion.pipeline import dataset
 from jaxlesion.pipeline.model_file import load
 from jaxlesion.pipeline.scoring import Scoring
@@ -37,6 +39,11 @@ def open_run(workdir: Path, data: Path | None) -> Scoring:
 def sample(test: Scoring, count: int) -> np.ndarray:
     """A seeded sample of the rows."""
     return np.random.RandomState(0).permutation(test.rows)[:count]
+
+
+def localizer(test: Scoring, count: int) -> tuple[Localizer, Variables, np.ndarray]:
+    model = test.model
+    return model.require_localizer().localizer, model.folds[0].localizer, test.block(sample(test, count))[0]
 
 
 def fused_parts(test: Scoring) -> dict[str, tuple[np.ndarray, np.ndarray]]:

@@ -29,9 +29,7 @@ FEWEST_MASKS = 10
 _KEPT_MASK_BYTES = 1 << 30
 
 
-def localization(config: ConfigDict) -> Localization | None:
-    if not config.localize.enabled:
-        return None
+def localization(config: ConfigDict) -> Localization:
     return Localization(**{f.name: config.localize[f.name] for f in dataclasses.fields(Localization)})
 
 

@@ -21,7 +21,8 @@ from jaxlesion.runtime.progress import say
 
 def run(config: ConfigDict, root: Path) -> dict[str, Any]:
     """Returns what `metrics.json` holds. All input is checked before anything in `root` is written."""
-    workdir, planned, localization = Workdir(root), members.plan(config), localizing.localization(config)
+    workdir, planned = Workdir(root), members.plan(config)
+    localization = localizing.localization(config) if config.localize.enabled else None
     start = functools.cache(members.pretrained)
     stem = start(config.localize.network, members.stem_weights(config)) if localization else None
     if dataset.needs_download(config.data):

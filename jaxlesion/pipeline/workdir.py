@@ -109,7 +109,7 @@ class Workdir:
             with np.load(path) as stored:
                 if stored["stamp"] == text:
                     return traverse_util.unflatten_dict({k: stored[k] for k in stored if k != "stamp"}, "/")
-        arrays = {
+        arrays: Arrays = {
             key: np.asarray(leaf) for key, leaf in traverse_util.flatten_dict(compute(), sep="/").items()
         }
         with replacing(path) as temporary:
