@@ -67,7 +67,7 @@ def _curvature(features: np.ndarray, weights: np.ndarray, l2: float) -> Curvatur
     weighted = features * np.sqrt(weights / 2, dtype=np.float32)[:, None]
     _, singular, axes = randomized_svd(weighted, rank, n_iter=2, random_state=0)
     # A floor near the top value would slow the fit, and one far below it is lost in float32.
-    floor = max(singular[-1] ** 2, 1e-3 * singular[0] ** 2)
+    floor = float(max(singular[-1] ** 2, 1e-3 * singular[0] ** 2))
     directions = np.zeros((features.shape[1] + 1, rank), np.float32)
     directions[:-1, : len(axes)] = axes.T * np.sqrt(np.maximum(singular**2 - floor, 0))
     return Curvature(np.append(np.full(features.shape[1], floor + l2), 0.5).astype(np.float32), directions)
