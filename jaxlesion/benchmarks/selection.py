@@ -50,7 +50,7 @@ def balanced_accuracies(parts: Parts, masks: np.ndarray, search: Search) -> np.n
 
 def or_generated(parts: Parts | None) -> tuple[Parts, str]:
     """The data to use, and a few words that describe it."""
-    kind, parts = ("real", parts) if parts else ("generated", planted()[0])
+    kind, parts = ("fused", parts) if parts else ("generated", planted()[0])
     rows = len(parts["train"][0]) + len(parts["validation"][0])
     return parts, f"{rows:,} x {parts['train'][0].shape[1]:,} {kind} features"
 

@@ -26,6 +26,8 @@ from jaxlesion.runtime.progress import say
 OVERLAPS = ("dice", "jaccard", "thresholded_jaccard")
 # So few masks show less of a data set than the targets derived from all of its images do.
 FEWEST_MASKS = 10
+# About 100 passes, so that a small set does not take as long as a large one.
+_MOST_STEPS_AN_IMAGE = 12
 _KEPT_MASK_BYTES = 1 << 30
 
 
@@ -109,7 +111,7 @@ class Localizing:
             lambda positions: images[rows[positions]],
             len(rows),
             (lambda positions: np.stack(list(map(mask, rows[positions])))) if len(taught) else None,
-            steps=self.config.localize.steps,
+            steps=min(self.config.localize.steps, _MOST_STEPS_AN_IMAGE * len(rows)),
         )
 
     def _pass(

@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 from jaxlesion.errors import InputError
 from jaxlesion.models import weights
 from jaxlesion.models.network import Variables
-from jaxlesion.models.zoo import ARCHITECTURES
+from jaxlesion.models.zoo import ARCHITECTURES, PUBLISHED
 from jaxlesion.pipeline.config import for_network
 from jaxlesion.pipeline.dataset import Fold
 from jaxlesion.pipeline.tensors import load_tree, save_tree
@@ -74,6 +74,8 @@ def with_masks(planned: Sequence[Member], fingerprint: str) -> list[Member]:
 def stem_weights(config: ConfigDict) -> str:
     """`train.weights` for the localizer's network. A file that is given for all members is theirs alone."""
     given, network = config.train.to_dict()["weights"], config.localize.network
+    if network not in PUBLISHED:
+        return "random"
     if isinstance(given, dict):
         return given.get(network, "imagenet")
     return given if given in _NAMED_STARTS or network in config.members else "imagenet"

@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from sklearn.utils.extmath import randomized_svd
 
 from jaxlesion.errors import InputError
 from jaxlesion.selection.rows import Rows, checked, finite, padded, shares
@@ -63,6 +62,8 @@ class Problem(NamedTuple):
 
 def _curvature(features: np.ndarray, weights: np.ndarray, l2: float) -> Curvature:
     """Half the covariance bounds the Hessian (Böhning, 1992). Past its leading axes it is taken as flat."""
+    from sklearn.utils.extmath import randomized_svd  # Slow to import, and predicting does not need it.
+
     rank = min(_RANK, features.shape[1])
     weighted = features * np.sqrt(weights / 2, dtype=np.float32)[:, None]
     _, singular, axes = randomized_svd(weighted, rank, n_iter=2, random_state=0)

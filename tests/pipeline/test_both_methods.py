@@ -17,7 +17,7 @@ from jaxlesion.pipeline.model_file import load
 SETTINGS = (
     "train.epochs=4",
     "localize.enabled",
-    "localize.steps=60",
+    "localize.steps=100",
     "localize.crop",
     "localize.control",
     "whale.enabled",
@@ -224,6 +224,16 @@ def test_segment_on_turned_blank_and_unreadable_images(both, data, tmp_path, cap
 def test_segment_never_overwrites_true_masks(both, data, capsys):
     assert main(["segment", f"--model={both}", str(data), f"--output={data / 'masks'}"]) == 2
     assert "would overwrite" in capsys.readouterr().err
+
+
+def test_benchmarks_take_their_inputs_from_the_run(both, capsys, monkeypatch):
+    monkeypatch.setattr(
+        model, "network_features", lambda *_: pytest.fail("The stored features were not used")
+    )
+    assert main(["benchmark", "localization", "selection", f"--model={both}", "--images=8", "--json"]) == 0
+    *located, selected = json.loads(capsys.readouterr().out)
+    assert [row["difference"] < 0.01 for row in located] == [True, True]
+    assert f"{sum(map(split(both)['images'].get, ('train', 'validation')))} x 64 fused" in selected["work"]
 
 
 def test_a_stage_that_the_model_lacks_is_named(finished, both):

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from jaxlesion import InputError, load_config
-from jaxlesion.pipeline.members import plan
+from jaxlesion.pipeline.members import plan, stem_weights
 from jaxlesion.pipeline.settings import SETTINGS
 
 ROOT = Path(__file__).parents[2]
@@ -61,6 +61,19 @@ def test_settings_for_each_network(overrides, epochs):
 def test_impossible_values(key, text, message):
     with pytest.raises(InputError, match=re.escape(message)):
         load_config("demo", {key: text})
+
+
+@pytest.mark.parametrize(
+    ("config", "overrides", "wanted"),
+    [
+        ("ham_whale", {"train.weights": "random"}, "random"),
+        ("ham_whale", {"train.weights.darknet19": "mine.weights"}, "mine.weights"),
+        ("ham_quick", {"members": "resnet18", "train.weights": "resnet.pth"}, "imagenet"),
+        ("demo", {"members": "resnet18", "train.weights": "imagenet"}, "random"),
+    ],
+)
+def test_what_the_localizer_starts_from(config, overrides, wanted):
+    assert stem_weights(load_config(config, overrides)) == wanted
 
 
 def test_a_typo_in_a_config_file_is_not_ignored(tmp_path):
