@@ -74,6 +74,12 @@ def test_uneven_padding(size, padding):
     assert_same_as_xla(lambda x, k: convolve(x, k, stride=2, padding=padding), x, normal(size, size, 1, 4))
 
 
+@pytest.mark.parametrize(("height", "width", "stride"), [(1, 1, 1), (2, 2, 1), (4, 3, 2)])
+def test_small_maps(height, width, stride):
+    arrays = normal(2, height, width, 4), normal(3, 3, 4, 5)
+    assert_same_as_xla(lambda x, k: convolve(x, k, stride=stride, padding=1), *arrays)
+
+
 def test_negative_padding_crops():
     arrays = normal(2, 10, 9, 4), normal(1, 1, 4, 3)
     assert_same_as_xla(lambda x, k: convolve(x, k, stride=2, padding=((-1, 1), (-1, 1))), *arrays)
