@@ -61,10 +61,8 @@ def steps(selecting: Selecting) -> dict[str, np.ndarray]:
 
 def classifiers(selecting: Selecting) -> tuple[dict[str, np.ndarray], dict[str, float]]:
     """Each other classifier's test decision scores on the kept features, and its seconds to fit and score."""
-    from jaxlesion.selection.classifiers import (
-        CLASSIFIERS,
-        classify,
-    )  # scikit-learn takes a second to import.
+    # scikit-learn is slow to import, which a run with paper A alone is spared.
+    from jaxlesion.selection.classifiers import CLASSIFIERS, classify
 
     mask, balanced = selecting.head.mask, selecting.search.balanced
 
@@ -82,13 +80,9 @@ def classifiers(selecting: Selecting) -> tuple[dict[str, np.ndarray], dict[str, 
         f"{WHALE}_{name}": selecting.cached(f"classifier-{name}", stamp, functools.partial(run, name))
         for name in CLASSIFIERS
     }
-    seconds = {
-        name: own["seconds"]
-        for name, own in {WHALE: selecting.classifiers(WHALE, mask[None]), **found}.items()
-    }
-    return {name: own["scores"] for name, own in found.items()}, {
-        name: float(s) for name, s in seconds.items()
-    }
+    timed = {WHALE: selecting.classifiers(WHALE, mask[None]), **found}
+    seconds = {name: float(own["seconds"]) for name, own in timed.items()}
+    return {name: own["scores"] for name, own in found.items()}, seconds
 
 
 def repeats(selecting: Selecting, count: int) -> dict[str, Any]:

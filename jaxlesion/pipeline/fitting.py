@@ -43,13 +43,12 @@ def fit(
     if not config.whale.enabled:
         return Fit(test, None, {})
     selecting = Selecting(config, test)
-    head, validation = selecting.head, _compare(selecting) if final == "validation" else {}
-    fitted = dataclasses.replace(
-        model.folds[0], head=head, method=max(validation, key=validation.__getitem__, default=final)
-    )
-    return Fit(
-        dataclasses.replace(test, model=dataclasses.replace(model, folds=(fitted,))), selecting, validation
-    )
+    head, validation = selecting.head, {}
+    if final == "validation":
+        validation = _compare(selecting)
+        final = max(validation, key=validation.__getitem__)
+    model = dataclasses.replace(model, folds=(dataclasses.replace(model.folds[0], head=head, method=final),))
+    return Fit(dataclasses.replace(test, model=model), selecting, validation)
 
 
 def combine(models: Sequence[Model]) -> Model:
