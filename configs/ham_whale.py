@@ -35,6 +35,6 @@ def get_config() -> ConfigDict:
     )
     config.augment.enabled = False
     config.shifting.mode = "none"
-    config.whale.update(enabled=True, switch=0.4, classifiers=True, repeats=100)
+    config.whale.update(enabled=True, switch=0.4, smoothing=0.0, classifiers=True, repeats=100)
     config.evaluate.update(rule="accuracy", final="whale")
     return config

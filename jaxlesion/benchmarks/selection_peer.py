@@ -1,5 +1,6 @@
 """The peer of the selection case: mealpy's whale search around scikit-learn's softmax classifier.
 
+Its fitness counts errors plainly, which leads it to smaller subsets and so to quicker fits.
 It is a script for another interpreter, since mealpy needs an older NumPy, so it imports nothing of ours.
 It reads the arrays and settings in the file that its argument names, and prints its result as JSON.
 """

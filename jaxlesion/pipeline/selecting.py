@@ -35,7 +35,9 @@ class Selecting:
     def search(self) -> Search:
         whale = self.config.whale
         balanced = self.config.evaluate.rule == "balanced_accuracy"
-        return Search(whale.whales, whale.iterations, whale.switch, whale.gate, balanced, whale.l2)
+        return Search(
+            whale.whales, whale.iterations, whale.switch, whale.gate, balanced, whale.l2, whale.smoothing
+        )
 
     @property
     def seed(self) -> int:

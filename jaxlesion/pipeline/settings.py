@@ -141,6 +141,7 @@ SETTINGS: dict[str, Setting] = {
     "whale.switch": _number(0.5, "[0, 1]"),
     "whale.gate": _switch(True),
     "whale.l2": _number(0.3, "(0, inf)"),
+    "whale.smoothing": _number(0.25, "[0, 1]"),
     "whale.cross_folds": _whole(5, 2, 20),
     "whale.controls": _switch(True),
     "whale.classifiers": _switch(False),

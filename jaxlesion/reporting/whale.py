@@ -41,7 +41,7 @@ def selection(entry: Entry) -> None:
         f"{slots['unpaired']:,} with single features.\n"
     )
     title = "Searches, on the validation rows that they tuned on"
-    terminal.table(title, ["Search", "Features kept", "Error", "Fitness"], rows)
+    terminal.table(title, ["Search", "Features kept", "Error term", "Fitness"], rows)
 
 
 def choice(entry: Entry, rule: str) -> None:

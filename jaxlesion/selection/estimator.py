@@ -36,6 +36,7 @@ class WhaleSelector(SelectorMixin, BaseEstimator):
         gate: whether the entropy-kurtosis gate thins each subset.
         balanced: whether classes weigh alike, in the classifier's loss and in its error.
         l2: the classifier's penalty, on standardised features.
+        smoothing: the temperature at which errors are counted. 0 counts them plainly.
         validation_fraction: the share of each class that is held out to measure the error on.
         random_state: seeds that split and the search.
 
@@ -56,6 +57,7 @@ class WhaleSelector(SelectorMixin, BaseEstimator):
         "gate": ["boolean"],
         "balanced": ["boolean"],
         "l2": [Interval(Real, 0, None, closed="neither")],
+        "smoothing": [Interval(Real, 0, 1, closed="both")],
         "validation_fraction": [Interval(Real, 0, 1, closed="neither")],
         "random_state": ["random_state"],
     }
@@ -69,6 +71,7 @@ class WhaleSelector(SelectorMixin, BaseEstimator):
         gate: bool = True,
         balanced: bool = True,
         l2: float = 0.01,
+        smoothing: float = 0.0,
         validation_fraction: float = 0.25,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
@@ -78,6 +81,7 @@ class WhaleSelector(SelectorMixin, BaseEstimator):
         self.gate = gate
         self.balanced = balanced
         self.l2 = l2
+        self.smoothing = smoothing
         self.validation_fraction = validation_fraction
         self.random_state = random_state
 
@@ -100,7 +104,9 @@ class WhaleSelector(SelectorMixin, BaseEstimator):
             (X[~held], labels[~held]),
             (X[held], labels[held]),
             len(classes),
-            Search(self.whales, self.iterations, self.switch, self.gate, self.balanced, self.l2),
+            Search(
+                self.whales, self.iterations, self.switch, self.gate, self.balanced, self.l2, self.smoothing
+            ),
         )
         self.support_, self.history_ = found.mask[0], found.history[0]
         self.fitness_, self.error_ = float(found.fitness[0]), float(found.error[0])

@@ -61,10 +61,23 @@ def short_fit(anchor: Anchor, mask: jax.Array) -> jax.Array:
 
 
 def error(
-    anchor: Anchor, features: jax.Array, labels: jax.Array, shares: jax.Array, mask: jax.Array
+    anchor: Anchor,
+    features: jax.Array,
+    labels: jax.Array,
+    shares: jax.Array,
+    mask: jax.Array,
+    smoothing: float,
 ) -> jax.Array:
-    """The summed `shares` of the standardised rows that the classifier of `mask` gets wrong."""
-    return jnp.sum(shares * ((short_fit(anchor, mask) @ features.T).argmax(0) != labels))
+    """The summed `shares` of the standardised rows that the classifier of `mask` gets wrong.
+
+    Unlike the paper's, a row counts by its chance of being wrong at the temperature `smoothing`, unless that
+    is 0. A plain count rewards small subsets that are lucky on a few close calls of a rare class.
+    """
+    logits = short_fit(anchor, mask) @ features.T
+    if not smoothing:
+        return jnp.sum(shares * (logits.argmax(0) != labels))
+    others = jnp.arange(len(logits))[:, None] != labels
+    return jnp.sum(shares * others * jax.nn.softmax(logits / smoothing, axis=0))
 
 
 def size_cost(mask: jax.Array) -> jax.Array:

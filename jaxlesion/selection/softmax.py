@@ -60,13 +60,20 @@ class Problem(NamedTuple):
     curvature: Curvature
 
 
+def _leading_axes(table: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray]:
+    """Singular values and right vectors. scikit-learn's version takes longer to import than a search."""
+    axes = np.random.RandomState(0).randn(table.shape[1], rank + 10).astype(np.float32)
+    for _ in range(3):
+        axes = np.linalg.qr(table.T @ (table @ axes))[0]
+    _, singular, turn = np.linalg.svd(table @ axes, full_matrices=False)
+    return singular[:rank], turn[:rank] @ axes.T
+
+
 def _curvature(features: np.ndarray, weights: np.ndarray, l2: float) -> Curvature:
     """Half the covariance bounds the Hessian (Böhning, 1992). Past its leading axes it is taken as flat."""
-    from sklearn.utils.extmath import randomized_svd  # Slow to import, and predicting does not need it.
-
     rank = min(_RANK, features.shape[1])
     weighted = features * np.sqrt(weights / 2, dtype=np.float32)[:, None]
-    _, singular, axes = randomized_svd(weighted, rank, n_iter=2, random_state=0)
+    singular, axes = _leading_axes(weighted, rank)
     # A floor near the top value would slow the fit, and one far below it is lost in float32.
     floor = float(max(singular[-1] ** 2, 1e-3 * singular[0] ** 2))
     directions = np.zeros((features.shape[1] + 1, rank), np.float32)

@@ -35,6 +35,7 @@ class Search:
     gate: bool = True
     balanced: bool = True
     l2: float = L2
+    smoothing: float = 0.25
     method: str = "whale"
     density: float | None = None
 
@@ -43,6 +44,8 @@ class Search:
             raise InputError(f"The search method must be {' or '.join(METHODS)}, not {self.method!r}.")
         if self.whales < 1 or self.iterations < 0 or not 0 <= self.switch <= 1:
             raise InputError(f"A search needs whales >= 1, iterations >= 0 and a switch in [0, 1]: {self}.")
+        if not 0 <= self.smoothing <= 1:
+            raise InputError(f"smoothing must be from 0 to 1, not {self.smoothing}.")
         if self.density is not None and not 0 < self.density <= 1:
             raise InputError(f"density must be above 0 and at most 1, not {self.density}.")
 
@@ -81,7 +84,7 @@ def _searches(
     def one(key: jax.Array, weights: jax.Array) -> tuple:
         def score(position: jax.Array) -> jax.Array:
             mask = subset(position)
-            error = fitness.error(anchor, validation[0], validation[1], weights, mask)
+            error = fitness.error(anchor, validation[0], validation[1], weights, mask, search.smoothing)
             return fitness.ERROR_WEIGHT * error + fitness.size_cost(mask)
 
         if search.method == "random":

@@ -3,7 +3,7 @@ from dataclasses import replace
 import jax
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 from jaxlesion.benchmarks.planted import planted
 from jaxlesion.errors import InputError
@@ -52,7 +52,7 @@ def test_the_short_fit_tracks_the_converged_one_at_every_size(classes, l2):
     assert ours[-1] == converged[-1] < converged[0] - 0.1
 
 
-@pytest.mark.parametrize("search", [SHORT, replace(SHORT, method="random")])
+@pytest.mark.parametrize("search", [SHORT, replace(SHORT, method="random", smoothing=0)])
 def test_the_fitness_is_eq_31_of_the_returned_mask(search):
     features, labels = VALIDATION
     # Uneven classes, and the last one absent.
@@ -60,8 +60,9 @@ def test_the_fitness_is_eq_31_of_the_returned_mask(search):
     found = select(KEYS[:2], TRAINING, VALIDATION, 4, search, counted)
     problem, scaler = pose(TRAINING, 4, True, search.l2)
     weights = jax.jit(jax.vmap(fitness.short_fit, (None, 0)))(fitness.anchor(problem), found.mask)
-    guesses = (np.asarray(weights) @ scaler(features).T).argmax(1)
-    error = np.mean([(guesses[:, counted[0] & (labels == k)] != k).mean(1) for k in range(3)], axis=0)
+    logits = np.asarray(weights) @ scaler(features).T
+    chosen = special.softmax(logits / 0.25, 1) if search.smoothing else logits == logits.max(1, keepdims=True)
+    error = np.mean([1 - chosen[:, k, counted[0] & (labels == k)].mean(1) for k in range(3)], axis=0)
     np.testing.assert_allclose(found.error, error, atol=1e-5)
     np.testing.assert_allclose(found.fitness, 0.99 * error + 0.01 * found.mask.mean(1), atol=1e-5)
     np.testing.assert_array_equal(found.kept[:, -1], found.mask.sum(1))
