@@ -2,7 +2,7 @@
 
     python -m jaxlesion.main --config=configs/demo.py
 
-Takes under a minute on 2 cores.
+Takes under two minutes on 2 cores.
 """
 
 from ml_collections import ConfigDict
