@@ -88,11 +88,12 @@ def test_searches_in_one_vmap_equal_searches_one_by_one():
     assert len(np.unique(alone.mask, axis=0)) == 3
 
 
-def test_whales_find_more_planted_features_than_random_search_by_coin_flips():
+def test_whales_find_more_planted_features_than_random_search():
     whale = select(KEYS, TRAINING, VALIDATION, 4, Search())
-    random = select(KEYS, TRAINING, VALIDATION, 4, Search(method="random", density=0.5))
-    assert whale.mask[:, USEFUL].sum() > random.mask[:, USEFUL].sum()
-    assert whale.fitness.mean() < random.fitness.mean()
+    for density in (0.5, float(whale.mask.mean())):
+        random = select(KEYS, TRAINING, VALIDATION, 4, Search(method="random", density=density))
+        assert whale.mask[:, USEFUL].sum() > random.mask[:, USEFUL].sum()
+        assert whale.fitness.mean() < random.fitness.mean()
 
 
 def test_constant_features_give_chance_and_a_subset():
