@@ -149,7 +149,7 @@ def survey(folder: Path, *, skip_missing: bool = False) -> tuple[Catalog, list[s
     problems += disagreements(rows, "lesion", "label")
     problems += disagreements(rows[rows["digest"] != ""], "digest", "label", "identical image files")
     rows = rows[["image", "lesion", "group", "label"]].reset_index(drop=True)
-    masks = tuple(mask for mask in masks_among(sources) if mask.id in files)
+    masks = tuple(masks_among(sources))
     catalog = Catalog(
         truth.name, truth.columns, rows, chosen, digests, len(missing), ungrouped, tuple(notes), masks
     )

@@ -67,7 +67,7 @@ def classifiers(selecting: Selecting) -> tuple[dict[str, np.ndarray], dict[str, 
     mask, balanced = selecting.head.mask, selecting.search.balanced
 
     def run(name: str) -> Arrays:
-        (rows, labels), (test, _) = selecting.training, selecting.fused("test")
+        (rows, labels), (test, _) = selecting.fused("train"), selecting.fused("test")
         with bar(f"classifier {name}", 1, unit="fit") as progress:
             scores, seconds = classify(
                 name, selecting.seed, (rows[:, mask], labels), test[:, mask], balanced=balanced

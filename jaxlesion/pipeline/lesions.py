@@ -49,5 +49,6 @@ def crops(pixels: np.ndarray, boxes: np.ndarray, size: int) -> np.ndarray:
 
 def decoded_sizes(size: int, localization: Localization | None) -> tuple[int, ...]:
     """The sizes of a block's arrays. Crops come from a larger copy, so a small lesion keeps its detail."""
-    larger = localization and localization.crop and localization.detail > 1
-    return (size, size * localization.detail) if localization and larger else (size,)
+    if localization and localization.crop and localization.detail > 1:
+        return size, size * localization.detail
+    return (size,)

@@ -20,6 +20,7 @@ from jaxlesion.pipeline.head import Head
 from jaxlesion.pipeline.lesions import Localization, crops, decoded_sizes
 from jaxlesion.pipeline.scorer import BLOCK_IMAGES, network_features, network_scorer
 from jaxlesion.pipeline.settings import METHODS, SHIFT_MODES
+from jaxlesion.pipeline.tensors import fingerprint
 from jaxlesion.shifting.adaptive import adaptive_shares
 from jaxlesion.shifting.ensemble import Scorer, pooled_shares
 from jaxlesion.shifting.offsets import lattice, partition
@@ -62,6 +63,10 @@ class Fitted:
     localizer: Variables = dataclasses.field(default_factory=dict)
     head: Head | None = None
     method: str = "shifting"
+
+    @functools.cached_property
+    def members_fingerprint(self) -> str:
+        return fingerprint(self.members)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """The scoring stage: a model's outputs on one part of a split, kept in the workdir."""
 
 import dataclasses
-import functools
 import hashlib
 from collections.abc import Callable
 
@@ -9,7 +8,6 @@ import numpy as np
 
 from jaxlesion.pipeline.dataset import Fold, over_blocks
 from jaxlesion.pipeline.model import Block, Model, block_size
-from jaxlesion.pipeline.tensors import fingerprint
 from jaxlesion.pipeline.workdir import Arrays, Stamp, Workdir
 from jaxlesion.shifting.ensemble import Scorer, table_scorer
 
@@ -75,22 +73,11 @@ class Scoring:
         return [arrays[name] for name in names]
 
     def cached(self, name: str, stamp: Stamp, compute: Callable[[], Arrays]) -> Arrays:
-        prefix = f"fold{self.fold.number}{'-crop' if self.model.cropped else ''}"
-        return self.workdir.cached(f"{prefix}-{name}", self._stamp | stamp, compute)
-
-    @functools.cached_property
-    def _stamp(self) -> Stamp:
         model, (fitted,) = self.model, self.model.folds
-        members = {
-            "size": model.size,
-            "members": list(model.networks),
-            "weights": fingerprint(fitted.members),
-        }
-        return (
-            self.stamp
-            | members
-            | (model.require_localizer().stamp(fitted.localizer) if model.cropped else {})
-        )
+        own = {"size": model.size, "members": list(model.networks), "weights": fitted.members_fingerprint}
+        if model.cropped:
+            name, own = f"crop-{name}", own | model.require_localizer().stamp(fitted.localizer)
+        return self.workdir.cached(f"fold{self.fold.number}-{name}", self.stamp | own | stamp, compute)
 
     def _pass(self, name: str, stamp: Stamp, one_block: Callable[[Block], Arrays], step: int) -> Arrays:
         def at(rows: np.ndarray) -> Arrays:

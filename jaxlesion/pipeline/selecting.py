@@ -30,6 +30,7 @@ class Selecting:
 
     config: ConfigDict
     scoring: Scoring
+    _fused: dict[str, tuple[np.ndarray, np.ndarray]] = dataclasses.field(default_factory=dict, init=False)
 
     @property
     def search(self) -> Search:
@@ -52,18 +53,16 @@ class Selecting:
         return Fusion(**self.cached("fusion", {}, fit))
 
     @functools.cached_property
-    def training(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.fused("train")
-
-    @functools.cached_property
     def head(self) -> Head:
         masks = self.searches("whale", self.search)["mask"]
         fitted = self.classifiers("whale", masks)
         return Head(self.fusion, masks[0], Softmax(fitted["weights"][0], fitted["bias"][0]))
 
     def fused(self, part: str) -> tuple[np.ndarray, np.ndarray]:
-        scoring = self.scoring.on(part)
-        return fuse(self.fusion, scoring.features()), scoring.labels
+        if part not in self._fused:
+            scoring = self.scoring.on(part)
+            self._fused[part] = fuse(self.fusion, scoring.features()), scoring.labels
+        return self._fused[part]
 
     def searches(
         self, name: str, search: Search, numbers: range = range(1), counted: np.ndarray | None = None
@@ -74,7 +73,7 @@ class Selecting:
             keys = jax.vmap(functools.partial(jax.random.fold_in, jax.random.key(self.seed)))(
                 np.array(numbers)
             )
-            rows, classes = (self.training, self.fused("validation")), len(self.scoring.model.classes)
+            rows, classes = (self.fused("train"), self.fused("validation")), len(self.scoring.model.classes)
             with bar(f"search, {name}", len(numbers), unit="search") as progress:
                 found = select(keys, *rows, classes, search, counted)
                 progress.update(len(numbers))
@@ -96,7 +95,7 @@ class Selecting:
         search, decision = self.search, self.scoring.model.decision
 
         def fit() -> Arrays:
-            rows = self.training[0] if features is None else features
+            rows = self.fused("train")[0] if features is None else features
             labels, start = self.scoring.on("train").labels, time.perf_counter()
             fitted = fit_softmax(
                 rows, labels, len(decision.prior), masks, balanced=search.balanced, l2=search.l2
