@@ -13,6 +13,14 @@ from jaxlesion.pipeline.settings import METHODS, SHIFT_MODES
 _OVERRIDE = "--config."
 
 
+def _names(text: str) -> list[str]:
+    return text.split(",")
+
+
+def _sizes(text: str) -> list[int]:
+    return list(map(int, _names(text)))
+
+
 def _parser() -> argparse.ArgumentParser:
     """Each command is the function of its name in `jaxlesion.commands`, and its flags are the arguments."""
     parser = argparse.ArgumentParser(
@@ -57,13 +65,16 @@ def _parser() -> argparse.ArgumentParser:
         "cases",
         nargs="*",
         metavar="CASE",
-        help="lattice, adaptive, training, localization, selection (default: all of these); subsets",
+        help="lattice, adaptive, training, localization, selection, preparation, startup (the default); "
+        "subsets, gpu",
     )
-    benchmark.add_argument("--networks", type=lambda text: text.split(","), help="for lattice and training")
-    benchmark.add_argument("--size", type=int, default=224, help="pixels, where no --model gives them")
+    benchmark.add_argument("--networks", type=_names, help="for lattice and training: all, or such as a,b+c")
+    benchmark.add_argument("--size", dest="sizes", type=_sizes, help="pixels (default: 128,224)")
     benchmark.add_argument("--model", type=Path, help="a run's workdir, for real images and features")
-    benchmark.add_argument("--data", type=Path, help="the run's data folder, if it has moved")
-    benchmark.add_argument("--images", type=int, default=100, help="how many, for adaptive and localization")
+    benchmark.add_argument("--data", type=Path, help="a data folder to prepare; the run's, if it has moved")
+    benchmark.add_argument("--images", type=int, default=100, help="how many, for the cases that take many")
+    benchmark.add_argument("--update", type=Path, metavar="PAGE", help="rewrite the tables in BENCHMARKS.md")
+    benchmark.add_argument("--rehearse", action="store_true", help="run the gpu case on the CPU, and small")
     benchmark.add_argument("--compile", action="store_true", help="add torch.compile, which takes minutes")
     benchmark.add_argument("--mealpy", type=Path, metavar="PYTHON", help="a Python that has mealpy")
     benchmark.add_argument("--peer-iterations", type=int, default=5, help="how many of mealpy's 50 to time")

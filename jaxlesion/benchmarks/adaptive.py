@@ -1,4 +1,4 @@
-"""Adaptive shifting with a trained model on its own test images, beside the peers' full lattice."""
+"""A trained model on its test images, adaptively and on the full lattice, beside the peers' full lattice."""
 
 import dataclasses
 import functools
@@ -6,11 +6,12 @@ import functools
 import numpy as np
 from scipy import special
 
-from jaxlesion.benchmarks import peers
-from jaxlesion.benchmarks.lattice import whole_lattice
+from jaxlesion.benchmarks import machine
+from jaxlesion.benchmarks.lattice import TOLERANCES, whole_lattice
 from jaxlesion.benchmarks.stored import sample
 from jaxlesion.benchmarks.timing import OURS, Row, race, rows, timed
 from jaxlesion.errors import InputError
+from jaxlesion.models.zoo import PUBLISHED
 from jaxlesion.pipeline.dataset import over_blocks
 from jaxlesion.pipeline.model import Model, Prediction
 from jaxlesion.pipeline.scoring import Scoring
@@ -30,25 +31,29 @@ def _predict(model: Model, pixels: np.ndarray, shifts: str) -> Prediction:
 def run(test: Scoring, count: int, *, compile: bool) -> list[Row]:
     """Times are for one image: our mean over all, and a peer's best, since its work is the same for each."""
     model, chosen = test.model, sample(test, count)
-    if model.cropped or not set(model.networks.values()) <= set(peers.NETWORKS):
-        raise InputError(
-            f"--model must be a run on whole images, with members of {', '.join(peers.NETWORKS)}."
-        )
+    if model.cropped or not set(model.networks.values()) <= set(PUBLISHED):
+        raise InputError(f"--model must be a run on whole images, with members of {', '.join(PUBLISHED)}.")
     (pixels,), truth = test.block(chosen), test.fold.catalog.rows["label"].to_numpy()[chosen]
-    shares = model.shifting.shares(len(model.networks))
+    means, predicted = {}, {}
+    costs: dict[str, Row] = {}
+    for shifts in ("adaptive", "all"):
+        cold, _ = timed(functools.partial(_predict, model, pixels[:1], shifts))
+        taken, predicted[shifts] = timed(functools.partial(_predict, model, pixels, shifts))
+        means[shifts] = taken / len(pixels)
+        costs[shifts] = {"cold_seconds": cold, "peak_megabytes": machine.peak_megabytes()}
+    adaptive, full = predicted.values()
+
+    from jaxlesion.benchmarks.lattice_peers import fastest
+
+    shares, (fitted,) = model.shifting.shares(len(model.networks)), model.folds
     members = [
-        peers.lattice_peers(network, model.folds[0].members[name], model.size, compile=compile)
-        for name, network in model.networks.items()
+        fastest(n, fitted.members[name], model.size, compile=compile) for name, n in model.networks.items()
     ]
     contenders = {
         name: functools.partial(whole_lattice, members, shares, pixels[0], name) for name in members[0]
     }
-    seconds, logits = race("full lattice", contenders, 5)
-    _predict(model, pixels[:1], "none")  # Compiles.
-    taken, adaptive = timed(lambda: _predict(model, pixels, "adaptive"))
-    full = _predict(model, pixels, "all")
-
-    scores = {
+    seconds, logits = race("the peers' lattice", contenders, 5)
+    scores = {OURS: full.scores[0]} | {
         name: model.decision.scores(pool([special.softmax(values, 1)[None]], model.shifting.pooling))[0]
         for name, values in logits.items()
     }
@@ -63,6 +68,17 @@ def run(test: Scoring, count: int, *, compile: bool) -> list[Row]:
         "mean_shifts": adaptive.shifts.mean(),
         "mean_probability_error": np.abs(adaptive.probabilities - full.probabilities).max(1).mean(),
     }
-    work = f"{' + '.join(model.networks)}, {model.size} px"
-    timings = rows("adaptive", work, {OURS: taken / len(pixels), **seconds}, {OURS: full.scores[0], **scores})
-    return [row | figures for row in timings]
+    work = f"{' + '.join(model.networks)}, {model.size} px, each of {len(pixels):,} images"
+    return [
+        row
+        for case, shifts, extra in (("adaptive", "adaptive", figures), ("lattice", "all", {}))
+        for row in rows(
+            case,
+            work,
+            {OURS: means[shifts], **seconds},
+            scores,
+            TOLERANCES["float32"],
+            **costs[shifts],
+            **extra,
+        )
+    ]

@@ -1,44 +1,47 @@
-"""All 484 shifts of one image, shared among the networks."""
+"""All 484 shifts of one image through `shift_scores`, shared among the networks."""
 
-import contextlib
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import jax
 import numpy as np
 
-from jaxlesion.benchmarks import peers
+from jaxlesion.benchmarks import machine, peers, unseen
+from jaxlesion.benchmarks.arithmetic import flops
 from jaxlesion.benchmarks.seeded import seeded_variables
-from jaxlesion.benchmarks.timing import OURS, Row, race, rows
+from jaxlesion.benchmarks.timing import OURS, Row, race, rows, timed
 from jaxlesion.models.network import Network, Variables
 from jaxlesion.models.zoo import ARCHITECTURES
-from jaxlesion.ops.platform import plain_xla
-from jaxlesion.runtime.progress import say
+from jaxlesion.ops.operation import plain_xla
 from jaxlesion.shifting.offsets import lattice, partition
-from jaxlesion.shifting.views import shift_scores
+from jaxlesion.shifting.views import default_batch, plain_scores, shift_scores
 
-NETWORKS = ("mobilenet_v2", "googlenet")
-CLASSES = 7
+USUAL = ("mobilenet_v2+googlenet",)
+ALL = (*USUAL, "resnet18", "convnext_tiny", "darknet53", "nasnet_mobile", unseen.NAME)
+PLAIN = "plain XLA vmap"
+CLASSES, ROUNDS, BUDGET = 7, 5, 60
+TOLERANCES = {"float32": 1e-4, "bfloat16": 0.1}
 
 
-def _jax_lattice(
-    name: str, variables: Variables, image: np.ndarray, share: np.ndarray, plain: bool
-) -> peers.Lattice:
-    network, variables = Network(ARCHITECTURES[name], CLASSES), jax.device_put(variables)
+def _network(name: str, precision: str) -> tuple[Callable[[Variables, jax.Array], jax.Array], Variables]:
+    if name == unseen.NAME:
+        return functools.partial(unseen.logits, dtype=precision), unseen.weights()
+    return Network(ARCHITECTURES[name], CLASSES, dtype=precision).logits, seeded_variables(name, CLASSES)
 
-    def logits(variables: Variables, image: jax.Array, offsets: jax.Array) -> jax.Array:
-        return shift_scores(lambda views: network.logits(variables, views), image, offsets)
 
-    with plain_xla() if plain else contextlib.nullcontext():
-        compiled = jax.jit(logits).lower(variables, image, share).compile()
-    return lambda image, offsets: np.asarray(compiled(variables, image, offsets))
+def _compiled(
+    scores: Callable, logits: Callable, variables: Variables, image: np.ndarray, share: np.ndarray
+) -> Callable:
+    def function(variables: Variables, image: jax.Array) -> jax.Array:
+        return scores(lambda views: logits(variables, views), image, share)
+
+    variables = jax.device_put(variables)
+    compiled = jax.jit(function).lower(variables, image).compile()
+    return lambda image, _: np.asarray(compiled(variables, image), np.float32)
 
 
 def whole_lattice(
-    members: Sequence[Mapping[str, peers.Lattice]],
-    shares: Sequence[np.ndarray],
-    image: np.ndarray,
-    contender: str,
+    members: Sequence[Mapping[str, Callable]], shares: Sequence[np.ndarray], image: np.ndarray, contender: str
 ) -> np.ndarray:
     """The logits `[S, K]` when one contender runs each member on its share."""
     return np.concatenate(
@@ -46,21 +49,34 @@ def whole_lattice(
     )
 
 
-def run(networks: Sequence[str], size: int, *, compile: bool) -> list[Row]:
-    offsets = lattice()
-    shares = [offsets[share] for share in partition(0, len(offsets), len(networks))]
+def run(networks: str, size: int, *, compile: bool, precision: str = "float32") -> list[Row]:
+    """`networks` are joined by `+`. The plain `vmap` takes minutes on most, so it runs on the usual ones."""
+    names, offsets = networks.split("+"), lattice()
+    shares = [offsets[share] for share in partition(0, len(offsets), len(names))]
     image = np.random.RandomState(0).randint(0, 256, (size, size, 3), np.uint8)
-    if absent := peers.missing():
-        say(f"Without {', '.join(absent)}, the only peer is plain XLA. {peers.INSTALL}")
-    members = []
-    for name, share in zip(networks, shares, strict=True):
-        variables = seeded_variables(name, CLASSES)
-        members.append(
-            {
-                OURS: _jax_lattice(name, variables, image, share, plain=False),
-                "plain XLA vmap": _jax_lattice(name, variables, image, share, plain=True),
-                **({} if absent else peers.lattice_peers(name, variables, size, compile=compile)),
-            }
-        )
+    works = [(*_network(name, precision), image, share) for name, share in zip(names, shares, strict=True)]
+    compiling, members = timed(lambda: [{OURS: _compiled(shift_scores, *work)} for work in works])
+    cold = compiling + timed(lambda: whole_lattice(members, shares, image, OURS))[0]
+    peak, alone = machine.peak_megabytes(), peers.missing(peers.ALL if machine.on_cpu() else peers.PYTORCH)
+    for name, member, work in zip(names, members, works, strict=True):
+        if alone or networks in USUAL:
+            batch = min(default_batch(size, size), len(work[-1]))
+            with plain_xla():
+                member[PLAIN] = _compiled(functools.partial(plain_scores, batch=batch), *work)
+        if not alone:
+            from jaxlesion.benchmarks.lattice_peers import fastest
+
+            member |= fastest(name, work[1], size, compile=compile, precision=precision)
     contenders = {name: functools.partial(whole_lattice, members, shares, image, name) for name in members[0]}
-    return rows("lattice", f"{' + '.join(networks)}, {size} px", *race("lattice", contenders, 3))
+    seconds, logits = race(f"lattice, {networks}", contenders, ROUNDS, BUDGET)
+    done = sum(flops(functools.partial(f, v), image, len(share), share) for f, v, _, share in works)
+    return rows(
+        "lattice",
+        f"{' + '.join(names)}, {size} px" + ("" if precision == "float32" else f", {precision}"),
+        seconds,
+        logits,
+        TOLERANCES[precision],
+        cold_seconds=cold,
+        peak_megabytes=peak,
+        **machine.rates(done, seconds[OURS], precision),
+    )

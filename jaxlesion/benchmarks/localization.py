@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 import numpy as np
 
-from jaxlesion.benchmarks.timing import OURS, Row, race, rows
+from jaxlesion.benchmarks import machine
+from jaxlesion.benchmarks.timing import OURS, Row, race, rows, timed
 from jaxlesion.localization import contour, levels
 from jaxlesion.localization.crop import crop
 from jaxlesion.localization.localizer import OPENING_RADIUS, Localizer, decide, fuse, refine
@@ -57,6 +58,10 @@ def _scikit_image(localizer: Localizer, images: np.ndarray, fused: jax.Array) ->
     return np.stack(masks), np.stack(crops)
 
 
+def _unequal(ours: np.ndarray, theirs: np.ndarray) -> float:
+    return float((ours != theirs).mean())
+
+
 def run(localizer: Localizer, variables: Variables, images: np.ndarray) -> list[Row]:
     """From uint8 `[N, S, S, 3]` to masks and crops. The difference is the share of mask pixels that differ.
 
@@ -65,6 +70,10 @@ def run(localizer: Localizer, variables: Variables, images: np.ndarray) -> list[
     """
     variables = jax.device_put(variables)
     batches = [images[start : start + BATCH] for start in range(0, len(images), BATCH)]
+    cold, _ = timed(
+        lambda: jax.device_get([_ours(localizer, b, _fuse(localizer, variables, b)) for b in batches])
+    )
+    costs: Row = {"cold_seconds": cold, "peak_megabytes": machine.peak_megabytes()}
     ready = [np.asarray(_fuse(localizer, variables, batch)) for batch in batches]
 
     def contender(finish: Callable[..., Found], whole: bool, threads: int) -> np.ndarray:
@@ -89,6 +98,6 @@ def run(localizer: Localizer, variables: Variables, images: np.ndarray) -> list[
         seconds, masks = race(f"localization, {work}", contenders, ROUNDS)
         best = {name: min(seconds[name, 1], seconds[name, CORES]) for name in sides}
         title = f"{work}, {len(images)} x {images.shape[1]} px"
-        (row,) = rows("localization", title, best, {name: masks[name, 1].astype(float) for name in sides})
-        results.append({**row, "difference": float((masks[OURS, 1] != masks[peer, 1]).mean())})
+        found = {name: masks[name, 1] for name in sides}
+        results += rows("localization", title, best, found, 0.01, gap=_unequal, **(costs if whole else {}))
     return results

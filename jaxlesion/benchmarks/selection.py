@@ -1,20 +1,19 @@
 """One whale search from a cold start, beside mealpy with a scikit-learn fitness."""
 
+import functools
 import json
-import multiprocessing
-import re
 import subprocess
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
+from jaxlesion.benchmarks import machine
 from jaxlesion.benchmarks.planted import Parts, planted
-from jaxlesion.benchmarks.timing import Row, timed
+from jaxlesion.benchmarks.timing import Row, row, timed
 from jaxlesion.errors import InputError
 from jaxlesion.runtime import process
 from jaxlesion.selection.rows import shares
@@ -22,6 +21,8 @@ from jaxlesion.selection.softmax import fit_softmax, probabilities
 from jaxlesion.selection.subsets import Search, Selection, select
 
 SEARCH = Search()
+# Two searches find different subsets. They agree if our test error is at most this much higher.
+_ERROR_MARGIN = 0.05
 _PEER = Path(__file__).with_name("selection_peer.py")
 
 
@@ -56,22 +57,15 @@ def or_generated(parts: Parts | None) -> tuple[Parts, str]:
 
 
 def _measure(parts: Parts, search: Search, copies: int) -> Cost:
-    process.keep_freed_memory()
-    jax.config.update("jax_platforms", "cpu")
-    jax.config.update("jax_enable_compilation_cache", False)
     parts = {part: (np.tile(x, (copies, 1)), np.tile(y, copies)) for part, (x, y) in parts.items()}
     (cold, found), (warm, _) = (timed(lambda: searches(parts, search, 1)) for _ in range(2))
-    # `getrusage` would count the parent's peak as well.
-    status = Path("/proc/self/status")
-    peak = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
-    return Cost(found.mask[0], cold, warm, int(peak[1]) / 1024 if peak else None)
+    return Cost(found.mask[0], cold, warm, machine.peak_megabytes())
 
 
 def cost(parts: Parts, search: Search, copies: int = 1) -> Cost:
     """Of one search in a fresh process, on `copies` of each training and validation row."""
     needed = {part: parts[part] for part in ("train", "validation")}
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_measure, needed, search, copies).result()
+    return machine.fresh(functools.partial(_measure, needed, search, copies))
 
 
 def _peer(parts: Parts, search: Search, mealpy: Path | None, iterations: int) -> dict:
@@ -114,20 +108,21 @@ def run(
     calls = search.whales * (search.iterations + 1)
     peer_seconds = peer["seconds"] * calls / peer["calls"]
     error, peer_error = 1 - balanced_accuracies(parts, np.array([ours.mask, peer["mask"]]), search)
+    share = f", extrapolated from {peer['calls']} of {calls:,} fits" if peer["calls"] < calls else ""
     return [
-        {
-            "case": "selection",
-            "work": f"{data}, {search.whales} whales x {search.iterations}",
-            "seconds": ours.seconds,
-            "peer": ("mealpy" if mealpy else "scikit-learn fits")
-            + (f", extrapolated from {peer['calls']} of {calls:,} fits" if peer["calls"] < calls else ""),
-            "peer_seconds": peer_seconds,
-            "speedup": peer_seconds / ours.seconds,
-            "difference": float(abs(error - peer_error)),
-            "warm_seconds": ours.warm_seconds,
-            "test_error": float(error),
-            "peer_test_error": float(peer_error),
-            "kept": int(ours.mask.sum()),
-            "peer_kept": sum(peer["mask"]),
-        }
+        row(
+            "selection",
+            f"{data}, {search.whales} whales x {search.iterations}",
+            ours.seconds,
+            ("mealpy" if mealpy else "scikit-learn fits") + share,
+            peer_seconds,
+            difference=float(abs(error - peer_error)),
+            agrees=bool(error <= peer_error + _ERROR_MARGIN),
+            warm_seconds=ours.warm_seconds,
+            peak_megabytes=ours.peak_megabytes,
+            test_error=float(error),
+            peer_test_error=float(peer_error),
+            kept=int(ours.mask.sum()),
+            peer_kept=sum(peer["mask"]),
+        )
     ]

@@ -1,5 +1,6 @@
 """Times contenders side by side, and lays the result out as rows."""
 
+import math
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -11,6 +12,8 @@ from jaxlesion.runtime.progress import bar
 OURS = "jaxlesion"
 Row = dict[str, Any]
 Key = TypeVar("Key")
+# A contender this many times slower than the best two is not timed again.
+_HOPELESS = 3
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
@@ -20,35 +23,55 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
 
 
 def race(
-    title: str, contenders: Mapping[Key, Callable], rounds: int
+    title: str, contenders: Mapping[Key, Callable], rounds: int, budget: float = math.inf
 ) -> tuple[dict[Key, float], dict[Key, Any]]:
-    """Each contender's best time and first result. They take turns, so a slow spell falls on all alike."""
-    seconds = dict.fromkeys(contenders, np.inf)
+    """Each contender's best time and first result. They take turns, so a slow spell falls on all alike.
+
+    No round starts after `budget` seconds.
+    """
+    seconds = dict.fromkeys(contenders, math.inf)
     results: dict[Key, Any] = {}
-    with bar(title, rounds * len(contenders), unit="run") as progress:
-        for _ in range(rounds):
-            for name, work in contenders.items():
+    start = time.perf_counter()
+    with bar(title, rounds, unit="round") as progress:
+        while progress.n < rounds and (not results or time.perf_counter() - start < budget):
+            bound = _HOPELESS * sorted(seconds.values())[:2][-1]
+            for name in [name for name in contenders if seconds[name] <= bound]:
                 # The last contender's threads spin for a moment before they sleep.
                 time.sleep(0.1)
-                taken, result = timed(work)
+                taken, result = timed(contenders[name])
                 seconds[name] = min(seconds[name], taken)
                 results.setdefault(name, result)
-                progress.update()
+            progress.update()
     return seconds, results
 
 
-def rows(case: str, work: str, seconds: Mapping[str, float], results: Mapping[str, Any]) -> list[Row]:
-    """A row for each peer. `difference` is the largest gap between results, over the largest result."""
+def difference(ours: Any, theirs: Any) -> float:
+    """The largest gap, over the largest result."""
+    ours, theirs = np.asarray(ours, np.float64), np.asarray(theirs, np.float64)
+    return float(np.abs(ours - theirs).max() / np.abs(theirs).max())
+
+
+def row(
+    case: str, work: str, seconds: float, peer: str | None, peer_seconds: float | None, **figures: Any
+) -> Row:
+    speedup = peer_seconds / seconds if peer_seconds else None
+    timing = {"seconds": seconds, "peer": peer, "peer_seconds": peer_seconds, "speedup": speedup}
+    return {"case": case, "work": work, **timing, **figures}
+
+
+def rows(
+    case: str,
+    work: str,
+    seconds: Mapping[str, float],
+    results: Mapping[str, Any],
+    tolerance: float,
+    *,
+    gap: Callable[[Any, Any], float] = difference,
+    **figures: Any,
+) -> list[Row]:
+    """A row for each peer. It `agrees` if the `gap` between its result and ours is within the tolerance."""
+    gaps = {peer: gap(results[OURS], results[peer]) for peer in seconds if peer != OURS}
     return [
-        {
-            "case": case,
-            "work": work,
-            "seconds": seconds[OURS],
-            "peer": peer,
-            "peer_seconds": seconds[peer],
-            "speedup": seconds[peer] / seconds[OURS],
-            "difference": float(np.abs(results[OURS] - results[peer]).max() / np.abs(results[peer]).max()),
-        }
-        for peer in seconds
-        if peer != OURS
+        row(case, work, seconds[OURS], peer, seconds[peer], difference=g, agrees=g <= tolerance, **figures)
+        for peer, g in gaps.items()
     ]

@@ -1,79 +1,103 @@
-"""One training step: forward, backward and AdamW, in float32, on a batch that is already in memory."""
+"""A training epoch, from decoded images: batches, augmentation, forward, backward and AdamW."""
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable
 
 import jax
 import numpy as np
 
-from jaxlesion.benchmarks import peers
+from jaxlesion.benchmarks import machine
+from jaxlesion.benchmarks.arithmetic import flops
 from jaxlesion.benchmarks.seeded import seeded_variables
-from jaxlesion.benchmarks.timing import OURS, Row, race, rows
-from jaxlesion.models.network import Variables
-from jaxlesion.models.zoo import ARCHITECTURES
-from jaxlesion.pipeline.config import defaults
-from jaxlesion.pipeline.members import plan
-from jaxlesion.training.recipe import Recipe
-from jaxlesion.training.step import make_step, training_network
+from jaxlesion.benchmarks.timing import OURS, Row, race, rows, timed
+from jaxlesion.models.network import Network, Variables
+from jaxlesion.models.zoo import ARCHITECTURES, PUBLISHED
+from jaxlesion.training.augment import DRAWS
+from jaxlesion.training.feeding import Rows, feed
+from jaxlesion.training.recipe import Augmentation, Recipe
+from jaxlesion.training.sampling import epoch_batches
+from jaxlesion.training.step import make_step, step_keys, training_network
 
-NETWORKS = ("mobilenet_v2", "resnet18", "convnext_tiny")
-BATCH, CLASSES, ROUNDS = 16, 7, 6
+USUAL = ("mobilenet_v2", "resnet18")
+ALL = tuple(PUBLISHED)
+CLASSES, ROUNDS, BUDGET = 7, 4, 30
+TOLERANCES = {"float32": 1e-3, "bfloat16": 0.1}
 
-# Takes one step and returns its loss.
-Step = Callable[[], np.ndarray]
+
+def _recipe(batch: int, precision: str) -> Recipe:
+    """The whole network learns. There is no dropout, so that both sides' first losses can be compared."""
+    return Recipe(
+        epochs=ROUNDS,
+        batch_size=batch,
+        optimizer="adamw",
+        learning_rate=1e-5,
+        head_rate=1.0,
+        schedule="constant",
+        warmup=0.0,
+        momentum=0.9,
+        weight_decay=0.01,
+        dropout=0.0,
+        frozen_stages=0,
+        balance=0.0,
+        precision=precision,
+        choose_by="loss",
+        augmentation=Augmentation(flip=0.5, rotate=1.0, degrees=180, zoom=0.2, translate=0.05, colour=0.2),
+    )
 
 
-def _ours(name: str, variables: Variables, recipe: Recipe, images: np.ndarray, labels: np.ndarray) -> Step:
-    start, step = make_step(training_network(ARCHITECTURES[name], CLASSES, recipe), recipe, ROUNDS)
-    state, key = start(variables), jax.random.key(0)
+def _ours(
+    network: Network, variables: Variables, recipe: Recipe, data: Rows
+) -> Callable[[np.ndarray], float]:
+    start, step = make_step(network, recipe, 1)
+    state, key, batches = start(variables), jax.random.key(0), feed(data)
 
-    def one_step() -> np.ndarray:
+    def steps(table: np.ndarray) -> float:
         nonlocal state
-        state, loss = jax.block_until_ready(step(key, state, images, labels))
-        return np.asarray(loss)
+        losses = []
+        for images, labels in batches(table):
+            state, loss = step(key, state, images, labels)
+            losses.append(loss)
+        jax.block_until_ready(state)
+        return float(losses[0])
 
-    return one_step
-
-
-def _pytorch(
-    name: str, variables: Variables, recipe: Recipe, images: np.ndarray, labels: np.ndarray, compiled: bool
-) -> Step:
-    import torch
-
-    network = peers.torch_network(name, variables).train().to(memory_format=torch.channels_last)
-    optimizer = torch.optim.AdamW(network.parameters(), recipe.learning_rate, fused=True)
-    forward = torch.compile(network) if compiled else network
-    x, y = torch.from_numpy(peers.normalized(name, images)).permute(0, 3, 1, 2), torch.from_numpy(labels)
-
-    def one_step() -> np.ndarray:
-        optimizer.zero_grad()
-        output = forward(x)
-        loss = torch.nn.functional.cross_entropy(getattr(output, "logits", output), y)
-        loss.backward()
-        optimizer.step()
-        return loss.detach().numpy()
-
-    return one_step
+    return steps
 
 
-def run(networks: Sequence[str], size: int, *, compile: bool) -> list[Row]:
-    """The difference is that of the first step's loss. That step also compiles, so it is never the best."""
-    config = defaults()
-    config.augment.enabled = False
-    config.train.update(dropout=0.0, precision="float32", schedule="constant", warmup=0.0, learning_rate=1e-5)
-    images = np.random.RandomState(0).randint(0, 256, (BATCH, size, size, 3), np.uint8)
-    results = []
-    for name in networks:
-        work = (
-            name,
-            seeded_variables(name, CLASSES),
-            plan(config)[0].recipe,
-            images,
-            np.arange(BATCH) % CLASSES,
-        )
-        contenders = {OURS: _ours(*work), "PyTorch": _pytorch(*work, compiled=False)}
-        if compile:
-            contenders["torch.compile"] = _pytorch(*work, compiled=True)
-        results += rows(
-            "training", f"{name}, {BATCH} x {size} px", *race(f"training {name}", contenders, ROUNDS)
-        )
-    return results
+def run(
+    name: str, size: int, images: int, *, compile: bool, batch: int = 16, precision: str = "float32"
+) -> list[Row]:
+    """The cold time is the first step's. Both sides augment it alike, and their losses must agree."""
+    recipe, variables = _recipe(batch, precision), seeded_variables(name, CLASSES)
+    pixels = np.random.RandomState(0).randint(0, 256, (images, size, size, 3), np.uint8)
+    data, network = (
+        Rows(pixels.__getitem__, np.arange(images) % CLASSES),
+        training_network(ARCHITECTURES[name], CLASSES, recipe),
+    )
+    table = epoch_batches(0, 0, data.labels, batch, 0.0)
+    starting, ours = timed(lambda: _ours(network, variables, recipe, data))
+    cold, loss = timed(lambda: ours(table[:1]))
+    peak = machine.peak_megabytes()
+
+    from jaxlesion.benchmarks.training_peers import pytorch
+
+    draws = np.asarray(jax.random.uniform(step_keys(jax.random.key(0), 0)[0], (batch, DRAWS)))
+    kinds = {"PyTorch": False, "torch.compile": True} if compile else {"PyTorch": False}
+    peers = {
+        peer: pytorch(name, variables, recipe, data, draws, compiled=kind) for peer, kind in kinds.items()
+    }
+    losses = {OURS: loss} | {peer: steps(table[:1]) for peer, steps in peers.items()}
+    epochs = {side: functools.partial(steps, table) for side, steps in {OURS: ours, **peers}.items()}
+    seconds, _ = race(f"training, {name}", epochs, ROUNDS, BUDGET)
+    # Each of the two gradients costs what the forward pass does.
+    done = 3 * len(table) * flops(functools.partial(network.logits, variables), pixels[0], batch)
+    return rows(
+        "training",
+        f"{name}, {len(table)} steps of {batch} x {size} px"
+        + ("" if precision == "float32" else f", {precision}"),
+        seconds,
+        losses,
+        TOLERANCES[precision],
+        cold_seconds=starting + cold,
+        peak_megabytes=peak,
+        **machine.rates(done, seconds[OURS], precision),
+    )

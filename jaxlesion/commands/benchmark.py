@@ -1,84 +1,97 @@
 """`benchmark`: our time, each peer's time and the ratio, from one run."""
 
-import functools
-import importlib.util
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from jaxlesion.benchmarks import peers
 from jaxlesion.errors import InputError, some
+from jaxlesion.reporting import benchmark_page
 from jaxlesion.reporting.benchmark import show
 from jaxlesion.runtime import process
 from jaxlesion.runtime.progress import say
 
-TIMED = ("lattice", "adaptive", "training", "localization", "selection")
-# `subsets` has no peer, so it runs only when it is named.
-CASES = (*TIMED, "subsets")
-_DEFAULT_MODEL = Path("runs/ham_quick")
+if TYPE_CHECKING:
+    from jaxlesion.benchmarks.suite import Suite
+
+USUAL = ("lattice", "adaptive", "training", "localization", "selection", "preparation", "startup")
+CASES = (*USUAL, "subsets", "gpu")
+_NEEDS = {
+    "adaptive": peers.ALL,
+    "training": peers.PYTORCH,
+    "localization": ("skimage",),
+    "preparation": ("torchvision",),
+    "gpu": peers.PYTORCH,
+}
 
 
-def benchmark(
-    cases: Sequence[str],
-    *,
-    networks: Sequence[str] | None,
-    size: int,
-    model: Path | None,
-    data: Path | None,
-    images: int,
-    compile: bool,
-    mealpy: Path | None,
-    peer_iterations: int,
-    as_json: bool,
-) -> int:
+def _obstacle(case: str, suite: "Suite") -> str | None:
+    from jaxlesion.benchmarks import machine
+    from jaxlesion.benchmarks.suite import DEFAULT_MODEL, has_gpu
+
+    if absent := peers.missing(_NEEDS.get(case, ())):
+        return f"needs {', '.join(absent)}. {peers.INSTALL}"
+    if case == "adaptive" and not (suite.model or DEFAULT_MODEL).exists():
+        return "needs a trained model. Run configs/ham_quick.py, and name its workdir with --model."
+    if case == "gpu" and not suite.rehearse and not machine.fresh(has_gpu, None):
+        return "needs a GPU that JAX can see. To try its code on the CPU, add --rehearse."
+    return None
+
+
+def _check_networks(cases: Sequence[str], networks: Sequence[str]) -> None:
+    from jaxlesion.benchmarks import training, unseen
+
+    named = [name for joined in networks for name in joined.split("+")]
+    for case, wanted, known in (
+        ("lattice", named, (*training.ALL, unseen.NAME)),
+        ("training", networks, training.ALL),
+    ):
+        if case in cases and (unknown := [name for name in wanted if name not in known]):
+            raise InputError(
+                f"The {case} case has no {some(unknown)}. Choose --networks from {', '.join(known)}."
+            )
+
+
+def benchmark(cases: Sequence[str], *, as_json: bool, update: Path | None, **flags: Any) -> int:
+    """The status is 1 if a peer's result disagrees with ours."""
     if unknown := [case for case in cases if case not in CASES]:
         raise InputError(f"There is no benchmark case {some(unknown)}. The cases are {', '.join(CASES)}.")
-    if not 32 <= size <= 1024 or images < 1 or peer_iterations < 1:
+    if (
+        not all(32 <= size <= 1024 for size in flags["sizes"] or ())
+        or min(flags["images"], flags["peer_iterations"]) < 1
+    ):
         raise InputError("--size must be from 32 to 1024, and --images and --peer-iterations at least 1.")
+    if update:
+        benchmark_page.check(update)
     process.start()
     import jax
 
-    from jaxlesion.benchmarks import adaptive, lattice, localization, peers, selection, stored, training
-    from jaxlesion.benchmarks.drawn import drawn
-    from jaxlesion.benchmarks.selection_quality import quality
+    from jaxlesion.benchmarks.suite import Suite
 
-    if unknown := [name for name in networks or () if name not in peers.NETWORKS]:
-        raise InputError(
-            f"The peers have no {some(unknown)}. Choose --networks from {', '.join(peers.NETWORKS)}."
-        )
-    # The peers run on the CPU, and a ratio means nothing unless both sides do.
+    # Any GPU is left to the processes that do the work.
     jax.config.update("jax_platforms", "cpu")
-    test = functools.cache(lambda: stored.open_run(model or _DEFAULT_MODEL, data))
-
-    def parts() -> dict | None:
-        return stored.fused_parts(test()) if model else None
-
-    runners: dict[str, Callable[[], list]] = {
-        "lattice": lambda: lattice.run(networks or lattice.NETWORKS, size, compile=compile),
-        "adaptive": lambda: adaptive.run(test(), images, compile=compile),
-        "training": lambda: training.run(networks or training.NETWORKS, size, compile=compile),
-        "localization": lambda: localization.run(
-            *stored.localizer(test(), images) if model else drawn(size, images)
-        ),
-        "selection": lambda: selection.run(parts(), mealpy=mealpy, peer_iterations=peer_iterations),
-        "subsets": lambda: [{"case": "subsets", **quality(parts())}],
-    }
-    lacking = {}
-    if not (model or _DEFAULT_MODEL).exists():
-        lacking["adaptive"] = (
-            "needs a trained model. Run configs/ham_quick.py, and name its workdir with --model."
-        )
-    if absent := peers.missing():
-        lacking |= dict.fromkeys(("adaptive", "training"), f"needs {', '.join(absent)}. {peers.INSTALL}")
-    if not importlib.util.find_spec("skimage"):
-        lacking["localization"] = f"needs scikit-image. {peers.INSTALL}"
-    for case, reason in lacking.items():
-        if case in cases:
+    suite = Suite(**flags)
+    if suite.networks != ["all"]:
+        _check_networks(cases or USUAL, suite.networks or ())
+    obstacles = {case: _obstacle(case, suite) for case in cases or USUAL}
+    for case, reason in obstacles.items():
+        if reason and cases:
             raise InputError(f"The {case} case {reason}")
-        if not cases:
+        if reason:
             say(f"Skipping the {case} case: it {reason}")
-    rows = [row for case in cases or TIMED if case not in lacking for row in runners[case]()]
+    if "lattice" in obstacles and (absent := peers.missing()):
+        say(f"Without {', '.join(absent)}, the lattice's only peer is plain XLA. {peers.INSTALL}")
+    rows = []
+    for case in [case for case, reason in obstacles.items() if not reason]:
+        for measured in getattr(suite, case)():
+            rows += [row | {"jax": jax.__version__} for row in measured]
+            if update:
+                benchmark_page.update(update, rows)
     if as_json:
         print(json.dumps(rows, indent=2))
     else:
-        show(rows, f"JAX {jax.__version__} on {process.CORES} CPU cores, float32")
-    return 0
+        show(rows, f"JAX {jax.__version__}, {process.CORES} CPU cores")
+    for row in (wrong := [row for row in rows if row.get("agrees") is False]):
+        say(f"{row['peer']} differs from ours by {row['difference']:.1e} on {row['work']}.")
+    return 1 if wrong else 0

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlesion.ops.windows import taps, total
+from jaxlesion.ops.windows import taps_along, total
 
 # The price of a pixel of outline, against squared errors in an image that runs from 0 to 1.
 TENSION = 0.05
@@ -25,7 +25,9 @@ def evolve(image: jax.Array, field: jax.Array, steps: int) -> jax.Array:
 
     def step(index: int, field: jax.Array) -> jax.Array:
         padded = jnp.pad(field, ((0, 0), (1, 1), (1, 1)), mode="edge")
-        _, up, _, left, _, right, _, down, _ = taps(padded, 3, 1)
+        (_, up, _), (left, _, right), (_, down, _) = (
+            taps_along(row, 2, 3, 1) for row in taps_along(padded, 1, 3, 1)
+        )
         across = [(up, right - left), (down, right - left), (left, down - up), (right, down - up)]
         pulls = [TENSION * jax.lax.rsqrt(1e-16 + (n - field) ** 2 + (slope / 2) ** 2) for n, slope in across]
         fit = (image - mean_over(image, field <= 0)) ** 2 - (image - mean_over(image, field > 0)) ** 2

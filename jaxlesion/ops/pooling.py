@@ -1,5 +1,6 @@
 """Pooling: XLA's own on accelerators, and maxima or sums of slices on the CPU."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 
@@ -8,73 +9,90 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlesion.ops.depthwise import depthwise
-from jaxlesion.ops.platform import by_platform
-from jaxlesion.ops.windows import Padding, pad, spread, taps
+from jaxlesion.ops.operation import Operation, Read
+from jaxlesion.ops.windows import Window, total
 
 
-def _reduce(
-    start: float, combine: Callable, x: jax.Array, size: int, stride: int, padding: Padding
-) -> jax.Array:
+def _reduce(start: float, combine: Callable, x: jax.Array, window: Window) -> jax.Array:
+    size, stride, dilation = ((1, *pair, 1) for pair in (window.size, window.stride, window.dilation))
     return jax.lax.reduce_window(
-        x, start, combine, (1, size, size, 1), (1, stride, stride, 1), ((0, 0), *padding, (0, 0))
+        x, start, combine, size, stride, ((0, 0), *window.padding, (0, 0)), window_dilation=dilation
     )
 
 
-def _cpu_max(x: jax.Array, size: int, stride: int, padding: Padding) -> jax.Array:
-    shape = x.shape[1:3]
+@dataclasses.dataclass(frozen=True)
+class Maximum(Operation):
+    def xla(self, x: jax.Array, *weights: jax.Array) -> jax.Array:
+        return _reduce(-jnp.inf, jax.lax.max, x, self.window)
 
-    @jax.custom_vjp
-    def pool(x: jax.Array) -> jax.Array:
-        return functools.reduce(jnp.maximum, taps(pad(x, padding, -jnp.inf), size, stride))
+    def cpu(self, x: jax.Array, *weights: jax.Array) -> jax.Array:
+        window, shape = self.window, x.shape[1:3]
 
-    def forward(x: jax.Array) -> tuple[jax.Array, jax.Array]:
-        # Of tied taps the first takes the whole gradient, as in XLA and PyTorch.
-        y = pool(x)
-        winner = jnp.zeros_like(y)
-        for tap, view in reversed(list(enumerate(taps(pad(x, padding, -jnp.inf), size, stride)))):
-            winner = jnp.where(view == y, tap, winner)
-        return y, winner
+        @jax.custom_vjp
+        def pool(x: jax.Array) -> jax.Array:
+            return functools.reduce(jnp.maximum, window.taps(x, -jnp.inf))
 
-    def backward(winner: jax.Array, cotangent: jax.Array) -> tuple[jax.Array]:
-        def won(tap: int, g: jax.Array, w: jax.Array) -> jax.Array:
-            return jnp.where(w == tap, g, 0)
+        def forward(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+            # Of tied taps the first takes the whole gradient, as in XLA and PyTorch.
+            y = pool(x)
+            winner = jnp.zeros_like(y)
+            for tap, view in reversed(list(enumerate(window.taps(x, -jnp.inf)))):
+                winner = jnp.where(view == y, tap, winner)
+            return y, winner
 
-        return (spread(won, [cotangent, winner], shape, size, stride, padding),)
+        def backward(winner: jax.Array, cotangent: jax.Array) -> tuple[jax.Array]:
+            return (
+                window.spread_apart(lambda tap, g, w: jnp.where(w == tap, g, 0), [cotangent, winner], shape),
+            )
 
-    pool.defvjp(forward, backward)
-    return pool(x)
+        pool.defvjp(forward, backward)
+        return pool(x)
 
-
-def _cpu_sum(x: jax.Array, size: int, stride: int, padding: Padding) -> jax.Array:
-    return depthwise(x, jnp.ones((size, size, 1, x.shape[-1]), x.dtype), stride, padding)
-
-
-def _average(add: Callable, x: jax.Array, size: int, stride: int, padding: Padding) -> jax.Array:
-    rows, columns = (
-        np.convolve(np.pad(np.ones(length), sides), np.ones(size), "valid")[::stride]
-        for length, sides in zip(x.shape[1:3], padding, strict=True)
-    )
-    return add(x, size, stride, padding) * jnp.asarray(1 / np.outer(rows, columns)[..., None], x.dtype)
+    def gathered(self, read: Read, rows: jax.Array, *weights: jax.Array) -> jax.Array:
+        return functools.reduce(jnp.maximum, (jnp.where(r[:, None] < 0, -jnp.inf, read(r)) for r in rows.T))
 
 
-_WINDOW = ("size", "stride", "padding")
-_max_pool = by_platform(
-    "max_pool", cpu=_cpu_max, xla=functools.partial(_reduce, -jnp.inf, jax.lax.max), static=_WINDOW
-)
-_average_pool = by_platform(
-    "average_pool",
-    cpu=functools.partial(_average, _cpu_sum),
-    xla=functools.partial(_average, functools.partial(_reduce, 0.0, jax.lax.add)),
-    static=_WINDOW,
-)
+@dataclasses.dataclass(frozen=True)
+class Sum(Operation):
+    """With `average`, divided by the number of taps that are not padding."""
+
+    average: bool = False
+
+    def xla(self, x: jax.Array, *weights: jax.Array) -> jax.Array:
+        return self._scaled(_reduce(0.0, jax.lax.add, x, self.window), x.shape)
+
+    def cpu(self, x: jax.Array, *weights: jax.Array) -> jax.Array:
+        ones = jnp.ones((*self.window.size, 1, x.shape[-1]), x.dtype)
+        return self._scaled(depthwise(x, ones, self.window), x.shape)
+
+    def gathered(self, read: Read, rows: jax.Array, *weights: jax.Array) -> jax.Array:
+        y = total(jnp.where(r[:, None] < 0, 0, read(r)) for r in rows.T)
+        return y * (1 / (rows >= 0).sum(1, y.dtype, keepdims=True)) if self.average else y
+
+    def _scaled(self, y: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+        if not self.average:
+            return y
+        rows, columns = ((self.window.reach(axis, shape[axis + 1]) >= 0).sum(1) for axis in (0, 1))
+        return y * jnp.asarray(1 / np.outer(rows, columns)[..., None], y.dtype)
+
+
+@dataclasses.dataclass(frozen=True)
+class Copy(Operation):
+    """Padding and slicing, as a window of one tap. A weight, if there is one, fills the padding."""
+
+    def xla(self, x: jax.Array, *weights: jax.Array) -> jax.Array:
+        return self.window.taps(x, *weights)[0]
+
+    def gathered(self, read: Read, rows: jax.Array, *weights: jax.Array) -> jax.Array:
+        return jnp.where(rows < 0, weights[0], read(rows[:, 0])) if weights else read(rows[:, 0])
 
 
 def max_pool(x: jax.Array, size: int, *, stride: int, padding: int = 0, ceil: bool = False) -> jax.Array:
     """Pools `[B, H, W, C]`. With `ceil`, a last window that overhangs the edge counts too."""
-    extra = [-(length + 2 * padding - size) % stride if ceil else 0 for length in x.shape[1:3]]
-    return _max_pool(x, size=size, stride=stride, padding=tuple((padding, padding + e) for e in extra))
+    down, right = (-(length + 2 * padding - size) % stride if ceil else 0 for length in x.shape[1:3])
+    return Maximum(Window.square(size, stride, ((padding, padding + down), (padding, padding + right))))(x)
 
 
 def average_pool(x: jax.Array, size: int, *, stride: int, padding: int = 0) -> jax.Array:
     """Pools `[B, H, W, C]`. The padding does not count towards a window's average."""
-    return _average_pool(x, size=size, stride=stride, padding=((padding, padding),) * 2)
+    return Sum(Window.square(size, stride, padding), average=True)(x)

@@ -2,8 +2,12 @@
 
 A 4x4 tile of the output is `A^T [(G k G^T) * (B^T d B)] A` for its 6x6 tile `d` of the input: 36 matrix
 products take the place of 144. The matrices interpolate at 0, +-1, +-2 and infinity.
+
+The products go as six chains, one for each row of a tile. A chain stays in cache where the whole would not,
+and XLA runs chains side by side, which it does not do for the parts of one batched product.
 """
 
+import functools
 from collections.abc import Sequence
 
 import einops
@@ -11,9 +15,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlesion.ops.windows import pad, taps_along, total
+from jaxlesion.ops.windows import NO_PADDING, Padding, Window, pad, taps_along, total
 
 TILE = 4
+Parts = Sequence[jax.Array] | jax.Array
 _POINTS = np.array([0.0, 1.0, -1.0, 2.0, -2.0])
 
 
@@ -27,61 +32,91 @@ _SCALE = np.array([4.0, -6.0, -6.0, 24.0, 24.0, 1.0])[:, None]
 _B_T = np.rint(_SCALE * np.linalg.inv(_evaluation(6)).T)
 _A = _evaluation(TILE)
 _G = _evaluation(3) / _SCALE
-_G_2D = np.kron(_G, _G)
+_G_2D = np.kron(_G, _G).reshape(6, 6, 9)
 
 
-def pays(shape: tuple[int, ...], features: int) -> bool:
+def pays(window: Window, shape: tuple[int, ...], kernel: tuple[int, ...]) -> bool:
     """Whether there are enough channels to repay transforming the image, and tiles to repay the kernel."""
     batch, height, width, channels = shape
-    tiles = batch * -(-height // TILE) * -(-width // TILE)
-    return min(channels, features) >= 16 and min(height, width) >= 3 and tiles >= 16
+    if window != Window((3, 3), padding=window.padding) or kernel[2] != channels:
+        return False
+    height, width = _outputs(shape, window.padding)
+    return min(kernel[2:]) >= 16 and min(height, width) >= 3 and batch * tiles(height, width) >= 16
 
 
-def _mix(matrix: np.ndarray, parts: Sequence[jax.Array] | jax.Array, axis: int = 0) -> jax.Array:
+def tiles(height: int, width: int) -> int:
+    return -(-height // TILE) * -(-width // TILE)
+
+
+def _outputs(shape: tuple[int, ...], padding: Padding) -> tuple[int, int]:
+    return shape[1] + sum(padding[0]) - 2, shape[2] + sum(padding[1]) - 2
+
+
+def _mix(matrix: np.ndarray, parts: Parts) -> list[jax.Array]:
     """`matrix @ parts` as sums of scaled slices, which skip the zeros and fuse."""
-    rows = [
+    return [
         total(parts[i] if c == 1 else float(c) * parts[i] for i, c in enumerate(row) if c) for row in matrix
     ]
-    return jnp.stack(rows, axis)
 
 
-def _tiles(x: jax.Array, matrix: np.ndarray, border: int) -> jax.Array:
-    """`matrix d matrix^T` for each tile `d`, with its border: `[B, H, W, C]` to `[36, tiles, C]`."""
-    size = TILE + 2 * border
-    x = pad(x, ((border, border + -x.shape[1] % TILE), (border, border + -x.shape[2] % TILE)))
-    x = _mix(matrix, taps_along(x, 1, size, TILE))
-    x = _mix(matrix, taps_along(x, 3, size, TILE))
-    return einops.rearrange(x, "j i b h w c -> (j i) (b h w) c")
+def transformed(kernel: jax.Array) -> list[jax.Array]:
+    """`[3, 3, C, F]` to six of `[6, C, F]`."""
+    return [jnp.tensordot(row.astype(kernel.dtype), kernel.reshape(9, *kernel.shape[2:]), 1) for row in _G_2D]
 
 
-def _convolve_tiles(tiles: jax.Array, kernel: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-    batch, height, width, _ = shape
-    flat = einops.rearrange(kernel, "i j c f -> (j i) (c f)")
-    products = tiles @ (_G_2D.astype(kernel.dtype) @ flat).reshape(36, *kernel.shape[2:])
-    products = einops.rearrange(
-        products, "(j i) (b h w) f -> j i b h w f", j=6, b=batch, h=-(-height // TILE)
+def _input_tiles(x: jax.Array, matrix: np.ndarray, padding: Padding) -> list[jax.Array]:
+    """`matrix d matrix^T` for each tile `d` of the padded `[B, H, W, C]`: six of `[6, tiles, C]`."""
+    size = matrix.shape[1]
+    down, across = (
+        (before, after + (size - length - before - after) % TILE)
+        for length, (before, after) in zip(x.shape[1:3], padding, strict=True)
     )
-    y = _mix(_A.T, _mix(_A.T, products, axis=4), axis=2)
-    return einops.rearrange(y, "b h i w j f -> b (h i) (w j) f")[:, :height, :width]
+    rows = _mix(matrix, taps_along(pad(x, (down, across)), 1, size, TILE))
+    return [
+        jnp.stack(_mix(matrix, taps_along(row, 2, size, TILE))).reshape(6, -1, x.shape[-1]) for row in rows
+    ]
 
 
-@jax.custom_vjp
-def winograd(x: jax.Array, kernel: jax.Array) -> jax.Array:
-    """`x` is `[B, H, W, C]` and `kernel` is `[3, 3, C, F]`. Padded by one, so that H and W stay."""
-    return _forward(x, kernel)[0]
+def _output_tiles(inputs: Parts, kernel: Parts) -> jax.Array:
+    """`[4, 4, tiles, F]`."""
+    rows = [jnp.stack(_mix(_A.T, row @ weights)) for row, weights in zip(inputs, kernel, strict=True)]
+    return jnp.stack(_mix(_A.T, rows))
 
 
-def _forward(x: jax.Array, kernel: jax.Array) -> tuple[jax.Array, tuple]:
-    tiles = _tiles(x, _B_T, 1)
-    return _convolve_tiles(tiles, kernel, x.shape), (tiles, kernel)
+def _maps(y: jax.Array, shape: tuple[int, ...], padding: Padding) -> jax.Array:
+    height, width = _outputs(shape, padding)
+    y = einops.rearrange(y, "i j (b h w) f -> b (h i) (w j) f", b=shape[0], h=-(-height // TILE))
+    return y[:, :height, :width]
 
 
-def _backward(saved: tuple, cotangent: jax.Array) -> tuple:
-    tiles, kernel = saved
-    dx = winograd(cotangent, kernel[::-1, ::-1].swapaxes(2, 3))
-    products = tiles.swapaxes(1, 2) @ _tiles(cotangent, _A, 0)
-    flat = _G_2D.T.astype(kernel.dtype) @ products.reshape(36, -1)
-    return dx, einops.rearrange(flat, "(j i) (c f) -> i j c f", j=3, c=kernel.shape[2])
+def on_maps(x: jax.Array, kernel: Parts, padding: Padding) -> jax.Array:
+    """`winograd`, for a kernel that is already `transformed`."""
+    return _maps(_output_tiles(_input_tiles(x, _B_T, padding), kernel), x.shape, padding)
+
+
+def on_tiles(d: Parts, kernel: Parts) -> jax.Array:
+    """From input tiles, `[6, 6, tiles, C]`, to output tiles, `[4, 4, tiles, F]`."""
+    return _output_tiles([jnp.stack(_mix(_B_T, row)) for row in _mix(_B_T, d)], kernel)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def winograd(x: jax.Array, kernel: jax.Array, padding: Padding) -> jax.Array:
+    """`x` is `[B, H, W, C]` and `kernel` is `[3, 3, C, F]`."""
+    return on_maps(x, transformed(kernel), padding)
+
+
+def _forward(x: jax.Array, kernel: jax.Array, padding: Padding) -> tuple[jax.Array, tuple]:
+    inputs = _input_tiles(x, _B_T, padding)
+    return _maps(_output_tiles(inputs, transformed(kernel)), x.shape, padding), (inputs, kernel)
+
+
+def _backward(padding: Padding, saved: tuple, cotangent: jax.Array) -> tuple:
+    inputs, kernel = saved
+    down, across = ((2 - before, 2 - after) for before, after in padding)
+    dx = winograd(cotangent, kernel[::-1, ::-1].swapaxes(2, 3), (down, across))
+    pairs = zip(inputs, _input_tiles(cotangent, _A, NO_PADDING), strict=True)
+    rows = [jnp.stack(_mix(_G.T, seen.swapaxes(1, 2) @ wanted)) for seen, wanted in pairs]
+    return dx, jnp.stack(_mix(_G.T, rows))
 
 
 winograd.defvjp(_forward, _backward)

@@ -20,6 +20,7 @@ from jaxlesion.pipeline.dataset import Fold
 from jaxlesion.pipeline.tensors import load_tree, save_tree
 from jaxlesion.pipeline.workdir import WEIGHTS_FILE, Stamp, Workdir, has_work, read_json, require_same
 from jaxlesion.runtime.files import write_json
+from jaxlesion.training.feeding import Rows
 from jaxlesion.training.recipe import Augmentation, Recipe
 
 _NAMED_STARTS = ("imagenet", "random")
@@ -144,7 +145,7 @@ def fit(
 ) -> None:
     """`pixels` maps the catalog's rows to what the member sees."""
     # Orbax takes seconds to import, which a run with nothing left to train is spared.
-    from jaxlesion.training.loop import Rows, train
+    from jaxlesion.training.loop import train
 
     def rows(part: str) -> Rows:
         chosen = fold.rows(part)

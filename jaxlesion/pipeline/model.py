@@ -170,12 +170,14 @@ class Model:
             score, images, shares, pooling, self.decision.weights, self.shifting.confidence
         )
 
-    def scorer(self, block: Block) -> Scorer:
+    def scorer(self, block: Block, *, whole_lattices: bool = False) -> Scorer:
         members = [
             (Network(ARCHITECTURES[network], len(self.classes)), [f.members[name] for f in self._on_device])
             for name, network in self.networks.items()
         ]
-        return network_scorer(members, self._inputs(block))
+        return network_scorer(
+            members, self._inputs(block), share=whole_lattices or self.shifting.mode == "all"
+        )
 
     def features(self, block: Block) -> list[list[np.ndarray]]:
         """For each split and each of the `extractors`, `[n, D]`."""

@@ -41,7 +41,7 @@ class Scoring:
         members = range(len(self.model.networks))
 
         def one_block(block: Block) -> Arrays:
-            score, rows = self.model.scorer(block), np.arange(len(block[0]))
+            score, rows = self.model.scorer(block, whole_lattices=True), np.arange(len(block[0]))
             return {"table": np.stack([score(member, rows, offsets) for member in members], 1)}
 
         stamp = {"offsets": hashlib.sha256(offsets.tobytes()).hexdigest()}

@@ -7,21 +7,52 @@ from jaxlesion.reporting import terminal
 
 Row = Mapping[str, Any]
 
-_TIMINGS = {
-    "case": "",
-    "work": "",
-    "seconds": ".3f",
-    "peer": "",
-    "peer_seconds": ".3f",
-    "speedup": ".2f",
-    "difference": ".0e",
+# The figures that only some rows have. A column shows if its first key is there.
+_FIGURES = {
+    "Difference": ("difference", "{difference:.0e}"),
+    "Cold": ("cold_seconds", "{cold_seconds:.1f} s"),
+    "Compiled": ("warm_seconds", "{warm_seconds:.1f} s"),
+    "Cached": ("cached_seconds", "{cached_seconds:.1f} s"),
+    "Peak": ("peak_megabytes", "{peak_megabytes:,.0f} MB"),
+    "GFLOP/s": ("gflops", "{gflops:,.0f} of {ceiling_gflops:,.0f}"),
+    "Same decision": ("agreement", "{agreement:.1%}"),
+    "Shifts": ("mean_shifts", "{mean_shifts:.1f}"),
 }
 
 
+def compared(rows: Sequence[Row]) -> list[list[Row]]:
+    """The rows of each piece of work, with the fastest peer's first."""
+    works: dict[tuple[str, str], list[Row]] = {}
+    for row in rows:
+        if "peer" in row:
+            works.setdefault((row["case"], row["work"]), []).append(row)
+    return [sorted(peers, key=lambda row: row["peer_seconds"] or 0) for peers in works.values()]
+
+
+def cells(peers: Sequence[Row]) -> dict[str, str]:
+    """One piece of work as a table's line: the speed-up over the fastest peer, and the largest difference."""
+    best = {
+        **peers[0],
+        "difference": max((p["difference"] for p in peers if "difference" in p), default=None),
+    }
+    line = {"Ours": f"{best['seconds']:.3g} s"}
+    if best["peer"]:
+        line["Peers"] = "; ".join(f"{row['peer']} {row['peer_seconds']:.3g} s" for row in peers)
+        line["Speed-up"] = f"{best['speedup']:.2f}"
+    return line | {
+        name: text.format(**best) for name, (key, text) in _FIGURES.items() if best.get(key) is not None
+    }
+
+
 def show(rows: Sequence[Row], title: str) -> None:
-    if timed := [row for row in rows if "peer" in row]:
-        _table(title, timed, _TIMINGS)
     cases = {row["case"]: row for row in rows}
+    for case in cases:
+        works = compared([row for row in rows if row["case"] == case])
+        if lines := [{"Work": peers[0]["work"], **cells(peers)} for peers in works]:
+            columns = list(dict.fromkeys(column for line in lines for column in line))
+            terminal.table(
+                f"{case}: {title}", columns, [[line.get(c, "") for c in columns] for line in lines]
+            )
     for case, details in (("adaptive", _adaptive), ("selection", _selection), ("subsets", _subsets)):
         if case in cases:
             details(cases[case])

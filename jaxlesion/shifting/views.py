@@ -1,43 +1,127 @@
-"""A network's scores on circularly shifted views: a `vmap` over `jnp.roll`, a chunk at a time."""
+"""A network's scores on circularly shifted views. `plain_scores` defines them; the rest are faster."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
+
+from jaxlesion.ops.operation import plain_xla
+from jaxlesion.shifting.chunks import per_view
+from jaxlesion.shifting.graph import IMAGES, Graph, Values, flatten
+from jaxlesion.shifting.sharing import Sharing
+from jaxlesion.shifting.tables import shared_values
 
 Apply = Callable[[jax.Array], jax.Array]
 
-# Pixels in a chunk. A CPU wants the maps to stay in cache, an accelerator wants to be kept busy.
+# Pixels in a batch. A CPU wants the maps to stay in cache, an accelerator wants to be kept busy.
 CPU_PIXELS = 8 * 224 * 224
 ACCELERATOR_PIXELS = 128 * 224 * 224
+# On the CPU, the views in a traced group, and about how many the last layers take at once.
+_GROUP, CPU_CHUNK = 2, 32
+# The share of the views' work above which a layer is not shared. An accelerator's own convolutions are
+# much faster than products over gathered patches, so there the saving must be larger.
+CPU_LIMIT, ACCELERATOR_LIMIT = 0.75, 0.25
+
+
+def _on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def default_batch(height: int, width: int) -> int:
+    """How many images a whole network should take at once."""
+    return min(max((CPU_PIXELS if _on_cpu() else ACCELERATOR_PIXELS) // (height * width), 1), 256)
 
 
 def default_chunk(height: int, width: int) -> int:
-    pixels = CPU_PIXELS if jax.default_backend() == "cpu" else ACCELERATOR_PIXELS
-    return min(max(pixels // (height * width), 1), 256)
+    """How many views to hold at once."""
+    return min(CPU_CHUNK, 4 * default_batch(height, width)) if _on_cpu() else default_batch(height, width)
+
+
+def _rolled(images: jax.Array, views: jax.Array) -> jax.Array:
+    return jax.vmap(lambda view: jnp.roll(images[view[0]], view[1:], (0, 1)))(views)
+
+
+def _of_one_image(offsets: ArrayLike) -> jax.Array:
+    return jnp.pad(jnp.asarray(offsets, jnp.int32), ((0, 0), (1, 0)))
+
+
+def plain_scores(apply_fn: Apply, image: jax.Array, offsets: ArrayLike, batch: int) -> jax.Array:
+    """The definition: `apply_fn` on a `vmap` over `jnp.roll`, `batch` views at a time."""
+    views = _of_one_image(offsets)
+    batches = jnp.pad(views, ((0, -len(views) % batch), (0, 0))).reshape(-1, batch, 3)
+    scores = jax.lax.map(lambda views: apply_fn(_rolled(image[None], views)), batches)
+    return scores.reshape(len(batches) * batch, *scores.shape[2:])[: len(views)]
+
+
+def _split(chunk: int, views: int) -> tuple[int, int]:
+    """A chunk as a number of groups, and the views in each."""
+    if not _on_cpu():
+        # Chunks of equal size waste the least on padding.
+        return 1, -(-views // -(-views // chunk))
+    group = min(_GROUP, chunk)
+    # A power of two has a divisor near any step that a stage may want.
+    return 2 ** min((chunk // group).bit_length() - 1, (-(-views // group) - 1).bit_length()), group
+
+
+def _traced(apply_fn: Apply, image: Any, group: int) -> Any:
+    # A new function is traced anew, so that weights which `apply_fn` reads are never stale.
+    batch = jax.ShapeDtypeStruct((group, *image.shape), image.dtype)
+    traced, scores = jax.make_jaxpr(lambda x: apply_fn(x), return_shape=True)(batch)
+    if getattr(scores, "shape", ())[:1] != (group,):
+        raise ValueError(
+            f"apply_fn must give one array with a row for each image. For {group} it gave {scores}"
+        )
+    return traced
+
+
+def _unshared(
+    graph: Graph, given: Sequence[jax.Array], images: jax.Array, views: jax.Array, groups: int, count: Any
+) -> jax.Array:
+    def start(views: jax.Array) -> Values:
+        return {IMAGES: _rolled(images, views)}
+
+    return per_view(
+        graph, graph.nodes, graph.constants(given), start, views, count, groups=groups, cpu=_on_cpu()
+    )
 
 
 def view_scores(
-    apply_fn: Apply, images: jax.Array, views: jax.Array, chunk: int, count: jax.Array | None = None
+    apply_fn: Apply, images: jax.Array, views: jax.Array, chunk: int, count: jax.Array
 ) -> jax.Array:
     """`[V, K]` for `views`, whose `V` rows are `(image, dy, dx)` into `images`, `[N, H, W, C]`.
 
     `count` says how many rows are wanted. It may be traced, so that one program serves any number.
     """
+    groups, group = _split(chunk, len(views))
+    # No derivative will be taken, so the CPU forms need not be traced twice.
+    with plain_xla():
+        traced = _traced(apply_fn, images[0], group)
+    return _unshared(*flatten(traced.jaxpr, traced.consts), images, views, groups, count)
 
-    def score(views: jax.Array) -> jax.Array:
-        return apply_fn(jax.vmap(lambda view: jnp.roll(images[view[0]], view[1:], (0, 1)))(views))
 
-    chunks = jnp.pad(views, ((0, -len(views) % chunk), (0, 0))).reshape(-1, chunk, 3)
-    one = jax.eval_shape(score, jax.ShapeDtypeStruct((chunk, 3), views.dtype))
-    scores = jax.lax.fori_loop(
-        0,
-        len(chunks) if count is None else -(-count // chunk),
-        lambda index, scores: scores.at[index].set(score(chunks[index])),
-        jnp.zeros((len(chunks), *one.shape), one.dtype),
-    )
-    return scores.reshape(-1, *one.shape[1:])[: len(views)]
+def plan(graph: Graph, offsets: np.ndarray) -> Sharing:
+    return Sharing(graph, offsets, CPU_LIMIT if _on_cpu() else ACCELERATOR_LIMIT, cpu=_on_cpu())
+
+
+@functools.partial(jax.jit, static_argnames=("graph", "groups", "known"))
+def _fast_scores(
+    graph: Graph,
+    given: list[jax.Array],
+    image: jax.Array,
+    offsets: jax.Array,
+    groups: int,
+    known: tuple | None,
+) -> jax.Array:
+    if not known or not (sharing := plan(graph, np.array(known))).pays:
+        return _unshared(graph, given, image[None], _of_one_image(offsets), groups, len(offsets))
+    constants = graph.constants(given)
+    start = shared_values(sharing, constants, image, cpu=_on_cpu())
+    views = sharing.places[IMAGES].grid.views.astype(np.int32)
+    return per_view(graph, sharing.rest, constants, start, views, len(views), groups=groups, cpu=_on_cpu())
 
 
 def shift_scores(
@@ -45,11 +129,14 @@ def shift_scores(
 ) -> jax.Array:
     """What `apply_fn` gives for `jnp.roll(image, (dy, dx), (0, 1))`, for each row `(dy, dx)` of `offsets`.
 
+    Positions that the shifted views have in common are computed once, as deep into the network as that
+    pays. This needs the offsets' values: under `jax.jit`, close over them and do not pass them as arguments.
+
     Args:
         apply_fn: maps `[B, H, W, C]` to `[B, K]`, each row on its own.
         image: `[H, W, C]`.
         offsets: `[S, 2]` integers.
-        chunk: the most views held at once, which bounds memory. By default it suits the platform.
+        chunk: the most views held at once. By default it suits the platform.
 
     Returns:
         `[S, K]`. The function works under `jax.jit`, `jax.vmap` and `jax.grad`.
@@ -58,7 +145,11 @@ def shift_scores(
     >>> shift_scores(lambda x: x[:, 0, 0], image, jnp.array([[0, 1], [1, 0]])).tolist()
     [[2.0], [3.0]]
     """
-    image, offsets = jnp.asarray(image), jnp.asarray(offsets)
+    image, is_known = (
+        jnp.asarray(image),
+        not any(isinstance(o, jax.core.Tracer) for o in jax.tree.leaves(offsets)),
+    )
+    offsets = np.asarray(offsets) if is_known else jnp.asarray(offsets)
     if image.ndim != 3:
         raise ValueError(f"image must be [H, W, C], not of shape {image.shape}")
     if offsets.ndim != 2 or offsets.shape[1] != 2 or not jnp.issubdtype(offsets.dtype, jnp.integer):
@@ -67,7 +158,24 @@ def shift_scores(
         raise ValueError(f"chunk must be at least 1, not {chunk}")
     if not len(offsets):
         return apply_fn(image[None])[:0]
-    # Chunks of equal size waste the least on padding.
-    chunks = -(-len(offsets) // (chunk or default_chunk(*image.shape[:2])))
-    views = jnp.pad(offsets.astype(jnp.int32), ((0, 0), (1, 0)))
-    return view_scores(apply_fn, image[None], views, -(-len(offsets) // chunks))
+    known, order = None, np.arange(len(offsets))
+    if is_known:
+        offsets, order = np.unique(
+            np.asarray(offsets, np.int64) % image.shape[:2], return_inverse=True, axis=0
+        )
+        known = tuple(map(tuple, offsets.tolist()))
+    groups, group = _split(chunk or default_chunk(*image.shape[:2]), len(offsets))
+    traced = _traced(apply_fn, image, group)
+
+    def plain(given: list[jax.Array], image: jax.Array, offsets: jax.Array) -> jax.Array:
+        return plain_scores(lambda x: jax.core.eval_jaxpr(traced.jaxpr, given, x)[0], image, offsets, group)
+
+    @jax.custom_jvp
+    def fast(given: list[jax.Array], image: jax.Array, offsets: jax.Array) -> jax.Array:
+        return _fast_scores(*flatten(traced.jaxpr, given), image, offsets, groups, known)
+
+    # The graph has lost the function's own rules for derivatives, and would reorder its side effects.
+    fast.defjvp(lambda primals, tangents: jax.jvp(plain, primals, tangents))
+    return (plain if traced.effects else fast)(list(traced.consts), image, jnp.asarray(offsets))[
+        order.ravel()
+    ]

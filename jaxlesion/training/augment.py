@@ -5,6 +5,9 @@ import jax.numpy as jnp
 
 from jaxlesion.training.recipe import Augmentation
 
+# The uniform numbers that one image takes.
+DRAWS = 13
+
 
 def _reflect(position: jax.Array, length: int) -> jax.Array:
     """Mirrors positions about the first and last pixel."""
@@ -57,5 +60,5 @@ def augment(key: jax.Array, images: jax.Array, settings: Augmentation) -> jax.Ar
     """uint8 `[B, H, W, 3]` to float32 in [0, 255]."""
     if not (settings.flip or settings.rotate or settings.zoom or settings.translate or settings.colour):
         return images.astype(jnp.float32)
-    draws = jax.random.uniform(key, (len(images), 13))
+    draws = jax.random.uniform(key, (len(images), DRAWS))
     return jax.vmap(lambda image, row: _augment_one(image, row, settings))(images, draws)

@@ -1,8 +1,7 @@
 """Trains one network, resumably, and keeps the epoch that does best on the validation rows."""
 
-import dataclasses
-import functools
-from collections.abc import Callable
+import collections
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,26 +16,21 @@ from jaxlesion.models.network import Architecture, Variables
 from jaxlesion.runtime import checkpoints, progress
 from jaxlesion.runtime.mesh import shardings
 from jaxlesion.training import sampling
+from jaxlesion.training.feeding import Batch, Feed, Rows, feed
 from jaxlesion.training.recipe import Recipe
 from jaxlesion.training.step import make_step, training_network
 
 VALIDATION_MEASURES = (*RULES, "loss")
+# A loss is read this many steps late, so that the device never waits for the host.
+_AHEAD = 4
 
 
-@dataclasses.dataclass(frozen=True)
-class Rows:
-    """Labelled images. `pixels` maps positions in `labels` to uint8 `[n, H, W, 3]`."""
-
-    pixels: Callable[[np.ndarray], np.ndarray]
-    labels: np.ndarray
-
-
-def _logits(forward: Callable, variables: Variables, rows: Rows, batch_size: int) -> np.ndarray:
-    count = len(rows.labels)
+def _logits(
+    forward: Callable, variables: Variables, batches: Feed, count: int, batch_size: int
+) -> np.ndarray:
     padded = np.arange(sampling.steps_per_epoch(count, batch_size) * batch_size) % count
-    return np.concatenate(
-        [forward(variables, rows.pixels(batch)) for batch in padded.reshape(-1, batch_size)]
-    )[:count]
+    logits = [forward(variables, images) for images, _ in batches(padded.reshape(-1, batch_size))]
+    return np.concatenate(logits)[:count]
 
 
 def _validation_measures(
@@ -92,16 +86,15 @@ def train(
         "validation": np.zeros((recipe.epochs, len(VALIDATION_MEASURES))),
     }
 
-    @functools.lru_cache(1)
-    def batches(epoch: int) -> np.ndarray:
-        return sampling.epoch_batches(seed, epoch, training.labels, recipe.batch_size, recipe.balance)
+    training_batches, validation_batches = feed(training), feed(validation)
 
-    def read(step: int) -> tuple[np.ndarray, np.ndarray]:
-        rows = batches(step // per_epoch)[step % per_epoch]
-        return training.pixels(rows), training.labels[rows]
+    def batches(done: int) -> Iterator[Batch]:
+        for epoch in range(done // per_epoch, recipe.epochs):
+            table = sampling.epoch_batches(seed, epoch, training.labels, recipe.batch_size, recipe.balance)
+            yield from training_batches(table[max(done - epoch * per_epoch, 0) :])
 
     def validate(epoch: int, variables: Variables) -> None:
-        logits = _logits(forward, variables, validation, recipe.batch_size)
+        logits = _logits(forward, variables, validation_batches, len(validation.labels), recipe.batch_size)
         _require_finite(logits, name, (epoch + 1) * per_epoch)
         values = _validation_measures(logits, validation.labels, prior, prevalence)
         kept["validation"][epoch] = values
@@ -117,18 +110,20 @@ def train(
         if done:
             progress.say(f"{name}: resuming from step {done} of {steps}")
         with progress.bar(f"train {name}", steps, unit="step", initial=done) as bar:
-            upcoming = read(done)
-            for step in range(done + 1, steps + 1):
-                state, loss = step_fn(key, state, *upcoming)
-                if step < steps:  # The next batch is read while the device works on this one.
-                    upcoming = read(step)
-                _require_finite(loss, name, step)
-                kept["losses"][step - 1] = loss
+            unread: collections.deque[tuple[int, jax.Array]] = collections.deque()
+            for step, (images, labels) in enumerate(batches(done), done + 1):
+                state, loss = step_fn(key, state, images, labels)
+                unread.append((step, loss))
+                saves = step % per_epoch == 0 or step % checkpoint_steps == 0
+                while len(unread) > (0 if saves else _AHEAD):
+                    earlier, loss = unread.popleft()
+                    _require_finite(loss, name, earlier)
+                    kept["losses"][earlier - 1] = loss
+                    bar.update()
                 if step % per_epoch == 0:
                     validate(step // per_epoch - 1, state.variables)
-                if step % per_epoch == 0 or step % checkpoint_steps == 0:
+                if saves:
                     checkpoints.save(manager, step, {"state": state, "kept": kept})
-                bar.update()
     return kept["best"], {
         "chosen_epoch": _best_epoch(kept["validation"], recipe.choose_by) + 1,
         "loss": kept["losses"].reshape(recipe.epochs, -1).mean(1).tolist(),

@@ -32,6 +32,11 @@ def training_network(architecture: Architecture, classes: int, recipe: Recipe) -
     return Network(architecture, classes, recipe.frozen_stages, recipe.dropout, dtype)
 
 
+def step_keys(key: jax.Array, step: int | jax.Array) -> jax.Array:
+    """For the augmentation and for dropout."""
+    return jax.random.split(jax.random.fold_in(key, step))
+
+
 def make_step(network: Network, recipe: Recipe, steps: int) -> tuple[Callable[[Variables], State], Step]:
     """`start(variables)`, and `step(key, state, images, labels)`, which uses up its state."""
     rule = optimizer(recipe, steps)
@@ -46,7 +51,7 @@ def make_step(network: Network, recipe: Recipe, steps: int) -> tuple[Callable[[V
         return State(variables, rule.init(trainable(variables)), jnp.zeros((), jnp.int32))
 
     def step(key: jax.Array, state: State, images: jax.Array, labels: jax.Array) -> tuple[State, jax.Array]:
-        augment_key, dropout_key = jax.random.split(jax.random.fold_in(key, state.step))
+        augment_key, dropout_key = step_keys(key, state.step)
         images = augment(augment_key, images, recipe.augmentation)
 
         def with_params(params: Any) -> Variables:

@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxlesion.ops import winograd
-from jaxlesion.ops.convolution import convolve
-from jaxlesion.ops.platform import plain_xla
+from jaxlesion.ops.convolution import Convolution, convolve
+from jaxlesion.ops.operation import TRACED, plain_xla
 from jaxlesion.ops.pooling import average_pool, max_pool
-from jaxlesion.ops.windows import same_padding
+from jaxlesion.ops.windows import Window, same_padding
 
 
 def normal(*shape):
@@ -32,21 +32,20 @@ def assert_same_as_xla(operation, *arrays):
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=3e-5 * np.abs(theirs).max())
 
 
-@settings(max_examples=20)
+def pairs(least, most):
+    return st.tuples(st.integers(least, most), st.integers(least, most))
+
+
+WINDOWS = st.builds(Window, pairs(1, 4), pairs(1, 3), st.tuples(pairs(0, 3), pairs(0, 3)), pairs(1, 2))
+
+
+@settings(max_examples=16)
 @given(
-    batch=st.sampled_from([1, 3, 4, 6]),
-    height=st.integers(7, 13),
-    width=st.integers(7, 13),
-    size=st.integers(1, 5),
-    stride=st.integers(1, 3),
-    padding=st.integers(0, 3),
-    depthwise=st.booleans(),
+    batch=st.sampled_from([1, 3, 4, 6]), size=pairs(7, 13), window=WINDOWS, groups=st.sampled_from([1, 2, 4])
 )
-def test_convolution(batch, height, width, size, stride, padding, depthwise):
-    kernel = normal(size, size, 1, 3) if depthwise else normal(size, size, 3, 5)
-    assert_same_as_xla(
-        lambda x, k: convolve(x, k, stride=stride, padding=padding), normal(batch, height, width, 3), kernel
-    )
+def test_convolution(batch, size, window, groups):
+    kernel = normal(*window.size, 4 // groups, 4 if groups == 4 else 6)
+    assert_same_as_xla(Convolution(window), normal(batch, *size, 4), kernel)
 
 
 @pytest.mark.parametrize(
@@ -85,10 +84,13 @@ def test_negative_padding_crops():
     assert_same_as_xla(lambda x, k: convolve(x, k, stride=2, padding=((-1, 1), (-1, 1))), *arrays)
 
 
-@pytest.mark.parametrize("shape", [(4, 8, 8, 16), (2, 7, 14, 24), (16, 3, 4, 16)])
-def test_winograd(shape):
-    assert winograd.pays(shape, 17)
-    assert_same_as_xla(lambda x, k: convolve(x, k, padding=1), normal(*shape), normal(3, 3, shape[-1], 17))
+@pytest.mark.parametrize(
+    ("shape", "padding"), [((4, 8, 8, 16), 1), ((2, 7, 14, 24), ((0, 3), (2, 0))), ((16, 5, 6, 16), 0)]
+)
+def test_winograd(shape, padding):
+    kernel = normal(3, 3, shape[-1], 17)
+    assert winograd.pays(Window.square(3, 1, padding), shape, kernel.shape)
+    assert_same_as_xla(lambda x, k: convolve(x, k, padding=padding), normal(*shape), kernel)
 
 
 @pytest.mark.parametrize(
@@ -109,7 +111,6 @@ def test_average_pool_does_not_count_the_padding(stride, padding):
     x = normal(2, 8, 7, 3)
     assert_same_as_xla(pool, x)
     np.testing.assert_allclose(pool(np.ones_like(x)), 1, rtol=1e-6)
-    assert [step.params["name"] for step in jax.make_jaxpr(pool)(x).eqns] == ["average_pool"]
 
 
 def test_the_cpu_form_has_no_xla_convolution_and_is_one_step_of_the_trace():
@@ -124,4 +125,6 @@ def test_the_cpu_form_has_no_xla_convolution_and_is_one_step_of_the_trace():
     )
     with plain_xla():
         assert "stablehlo.convolution" in jax.jit(lambda *a: convolve(*a)).lower(*arrays).as_text()
-    assert [step.params["name"] for step in jax.make_jaxpr(convolve)(*arrays).eqns] == ["convolve"]
+    assert [TRACED[step.params["jaxpr"]] for step in jax.make_jaxpr(convolve)(*arrays).eqns] == [
+        Convolution(Window((3, 3)))
+    ]

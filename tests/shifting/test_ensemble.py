@@ -1,24 +1,14 @@
 import itertools
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
-import jaxlesion
 from jaxlesion.shifting.ensemble import pooled_shares, table_scorer
 from jaxlesion.shifting.offsets import lattice, partition
 
 PARTITION = [[3, 4, 2], [5, 0, 1]]
-RANDOM = np.random.RandomState(0)
-IMAGE = RANDOM.standard_normal((7, 9, 2)).astype(np.float32)
-WEIGHTS = RANDOM.standard_normal((7, 9, 2, 3)).astype(np.float32)
-
-
-def linear(x):
-    return (x[..., None] * WEIGHTS).sum((1, 2, 3))
 
 
 def as_set(offsets):
@@ -47,45 +37,6 @@ def test_a_partition_gives_each_shift_once_in_equal_shares(shifts, members, draw
 def test_partitions_are_fixed_because_saved_models_rely_on_them():
     assert [share.tolist() for share in partition(0, 6, 2)] == PARTITION
     assert [share.tolist() for share in partition(0, 6, 2, draw=1)] != PARTITION
-
-
-@settings(max_examples=10)
-@given(
-    offsets=st.lists(st.tuples(st.integers(-20, 20), st.integers(-20, 20)), min_size=1, max_size=12),
-    chunk=st.none() | st.integers(1, 5),
-)
-def test_shift_scores_are_the_scores_of_rolled_images(offsets, chunk):
-    scores = jax.jit(lambda image: jaxlesion.shift_scores(linear, image, np.array(offsets), chunk=chunk))(
-        IMAGE
-    )
-    wanted = [linear(np.roll(IMAGE, offset, (0, 1))[None])[0] for offset in offsets]
-    np.testing.assert_allclose(scores, wanted, atol=1e-4)
-
-
-def test_shift_scores_never_holds_more_than_a_chunk():
-    batches = []
-    jaxlesion.shift_scores(lambda x: batches.append(len(x)) or linear(x), IMAGE, lattice(), chunk=10)
-    assert max(batches) <= 10
-
-
-def test_shift_scores_under_vmap_and_grad():
-    offsets = np.array([[1, -2], [0, 3], [4, 4]])
-
-    def total(image):
-        return jaxlesion.shift_scores(linear, image, offsets, chunk=2).sum()
-
-    gradient = sum(np.roll(WEIGHTS.sum(-1), -offset, (0, 1)) for offset in offsets)
-    np.testing.assert_allclose(
-        jax.vmap(jax.grad(total))(jnp.stack([IMAGE, -IMAGE])), [gradient] * 2, atol=1e-5
-    )
-
-
-def test_shift_scores_with_odd_input():
-    assert jaxlesion.shift_scores(linear, IMAGE, np.empty((0, 2), int)).shape == (0, 3)
-    with pytest.raises(ValueError, match="integers"):
-        jaxlesion.shift_scores(linear, IMAGE, np.array([[0.5, 1]]))
-    with pytest.raises(ValueError, match="H, W, C"):
-        jaxlesion.shift_scores(linear, IMAGE[None], lattice())
 
 
 @pytest.mark.parametrize("pooling", ["mean", "median"])

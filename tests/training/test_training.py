@@ -1,3 +1,4 @@
+import contextlib
 import dataclasses
 
 import jax
@@ -11,7 +12,7 @@ from jaxlesion.evaluation.decision import Decision
 from jaxlesion.models import weights
 from jaxlesion.models.tiny import TINY
 from jaxlesion.pipeline.members import plan
-from jaxlesion.training import loop, sampling
+from jaxlesion.training import feeding, loop, sampling
 from jaxlesion.training.augment import augment, warp
 from jaxlesion.training.optimizer import optimizer, schedule
 from jaxlesion.training.recipe import Augmentation
@@ -37,7 +38,7 @@ def variables():
 
 
 def train(variables, folder, pixels=IMAGES.__getitem__, labels=LABELS, **changes):
-    training, validation = loop.Rows(pixels, LABELS), loop.Rows(IMAGES.__getitem__, labels[:13])
+    training, validation = feeding.Rows(pixels, LABELS), feeding.Rows(IMAGES.__getitem__, labels[:13])
     return loop.train(
         0,
         TINY,
@@ -68,6 +69,28 @@ def test_a_stopped_run_resumes_to_the_same_weights(variables, tmp_path):
     assert history == whole_history
     assert history["loss"][-1] < history["loss"][0] / 2
     jax.tree.map(np.testing.assert_array_equal, resumed, whole)
+
+
+def test_images_that_fit_on_the_device_are_read_once_and_train_alike(variables, tmp_path, monkeypatch):
+    reads = []
+    streamed = train(variables, tmp_path / "streamed")
+    monkeypatch.setattr(feeding, "device_bytes", lambda: 10 * IMAGES.nbytes)
+    resident = train(variables, tmp_path / "resident", lambda rows: reads.append(len(rows)) or IMAGES[rows])
+    assert reads == [1, len(IMAGES)]
+    jax.tree.map(np.testing.assert_array_equal, resident, streamed)
+
+
+@pytest.mark.parametrize(("room", "resident"), [(10, True), (2, False)])
+def test_resident_steps_copy_nothing_from_the_host(variables, monkeypatch, room, resident):
+    monkeypatch.setattr(feeding, "device_bytes", lambda: room * IMAGES.nbytes)
+    start, step = make_step(training_network(TINY, 2, recipe()), recipe(), 4)
+    state, key = start(variables), jax.random.key(0)
+    batches = feeding.feed(feeding.Rows(IMAGES.__getitem__, LABELS))(np.arange(32).reshape(4, 8))
+    state, _ = step(key, state, *next(batches))
+    refused = pytest.raises(jax.errors.JaxRuntimeError, match="host-to-device")
+    with contextlib.nullcontext() if resident else refused, jax.transfer_guard_host_to_device("disallow"):
+        for batch in batches:
+            state, _ = step(key, state, *batch)
 
 
 def test_the_epoch_is_chosen_on_validation_rows(variables, tmp_path):

@@ -1,0 +1,116 @@
+"""The pieces of work in each case. Each runs in a process of its own, one after another."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxlesion.benchmarks import lattice, training
+from jaxlesion.benchmarks.machine import fresh
+from jaxlesion.benchmarks.timing import Row
+
+SIZES = (128, 224)
+DEFAULT_MODEL = Path("runs/ham_quick")
+
+
+@dataclasses.dataclass(frozen=True)
+class Suite:
+    """Each case is the method of its name. The fields are the command's flags."""
+
+    networks: Sequence[str] | None
+    sizes: Sequence[int] | None
+    model: Path | None
+    data: Path | None
+    images: int
+    compile: bool
+    mealpy: Path | None
+    peer_iterations: int
+    rehearse: bool
+
+    def lattice(self) -> Iterator[list[Row]]:
+        for networks, size in self._works(lattice):
+            yield fresh(functools.partial(lattice.run, networks, size, compile=self.compile))
+
+    def training(self) -> Iterator[list[Row]]:
+        for name, size in self._works(training):
+            yield fresh(functools.partial(training.run, name, size, self.images, compile=self.compile))
+
+    def adaptive(self) -> Iterator[list[Row]]:
+        yield fresh(self._adaptive)
+
+    def localization(self) -> Iterator[list[Row]]:
+        for size in [0] if self.model else self.sizes or SIZES:
+            yield fresh(functools.partial(self._localization, size))
+
+    def selection(self) -> Iterator[list[Row]]:
+        from jaxlesion.benchmarks import selection
+
+        yield selection.run(self._features(), mealpy=self.mealpy, peer_iterations=self.peer_iterations)
+
+    def subsets(self) -> Iterator[list[Row]]:
+        from jaxlesion.benchmarks.selection_quality import quality
+
+        yield [{"case": "subsets", **quality(self._features())}]
+
+    def preparation(self) -> Iterator[list[Row]]:
+        from jaxlesion.benchmarks import preparation
+
+        for folder in dict.fromkeys([None, self.data]):
+            yield fresh(functools.partial(preparation.run, folder, max(self.sizes or SIZES), self.images))
+
+    def startup(self) -> Iterator[list[Row]]:
+        from jaxlesion.benchmarks import startup
+
+        yield startup.run(self.data)
+
+    def gpu(self) -> Iterator[list[Row]]:
+        """Few enough networks that `torch.compile` ends in time. A rehearsal is the same on tiny inputs."""
+        size, images, batch, platform = (32, 8, 4, "cpu") if self.rehearse else (224, 4096, 64, "cuda")
+        settings: dict[str, Any] = {"compile": True, "precision": "bfloat16"}
+        works: list[Callable[[], list[Row]]] = [
+            functools.partial(lattice.run, lattice.USUAL[0], size, **settings),
+            functools.partial(training.run, "mobilenet_v2", size, images, batch=batch, **settings),
+            functools.partial(training.run, "resnet18", size, images, batch=batch, **settings),
+        ]
+        for work in works:
+            rows = fresh(work, platform)
+            yield [
+                row
+                | {"case": "rehearsal" if self.rehearse else "gpu", "work": f"{row['case']}: {row['work']}"}
+                for row in rows
+            ]
+
+    def _works(self, case: Any) -> list[tuple[str, int]]:
+        """The usual networks run small and large, and the others large."""
+        chosen = case.ALL if self.networks == ["all"] else self.networks or case.USUAL
+        return [
+            (n, size) for n in chosen for size in self.sizes or (SIZES if n in case.USUAL else SIZES[-1:])
+        ]
+
+    def _run(self) -> Any:
+        from jaxlesion.benchmarks.stored import open_run
+
+        return open_run(self.model or DEFAULT_MODEL, self.data)
+
+    def _adaptive(self) -> list[Row]:
+        from jaxlesion.benchmarks import adaptive
+
+        return adaptive.run(self._run(), self.images, compile=self.compile)
+
+    def _localization(self, size: int) -> list[Row]:
+        from jaxlesion.benchmarks import drawn, localization, stored
+
+        inputs = stored.localizer(self._run(), self.images) if self.model else drawn.drawn(size, self.images)
+        return localization.run(*inputs)
+
+    def _features(self) -> dict | None:
+        from jaxlesion.benchmarks.stored import fused_parts
+
+        return fused_parts(self._run()) if self.model else None
+
+
+def has_gpu() -> bool:
+    return jax.default_backend() == "gpu"

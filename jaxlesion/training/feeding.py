@@ -1,0 +1,56 @@
+"""Hands batches to the devices: from their own memory if the images fit there, or else from the host."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator
+
+import jax
+import numpy as np
+
+from jaxlesion.runtime.mesh import shardings
+
+# The share of a device's memory that one set of images may take.
+_RESIDENT_SHARE = 0.2
+
+Batch = tuple[jax.Array | np.ndarray, jax.Array | np.ndarray]
+# Maps `[steps, B]` positions to each step's images and labels.
+Feed = Callable[[np.ndarray], Iterator[Batch]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    """Labelled images. `pixels` maps positions in `labels` to uint8 `[n, H, W, 3]`."""
+
+    pixels: Callable[[np.ndarray], np.ndarray]
+    labels: np.ndarray
+
+
+def device_bytes() -> int:
+    """A CPU has no memory of its own, and gives 0."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0)
+
+
+def feed(rows: Rows) -> Feed:
+    room = _RESIDENT_SHARE * device_bytes()
+    if room and len(rows.labels) * math.prod(rows.pixels(np.arange(1)).shape) <= room:
+        return _resident(rows)
+    return lambda table: ((rows.pixels(batch), rows.labels[batch]) for batch in table)
+
+
+def _resident(rows: Rows) -> Feed:
+    """Between steps nothing is read or copied: even the count of steps stays on the device."""
+    batch, replicated = shardings()
+    data = jax.device_put((rows.pixels(np.arange(len(rows.labels))), rows.labels), replicated)
+
+    def draw(data: Batch, table: jax.Array, step: jax.Array) -> tuple[Batch, jax.Array]:
+        return (data[0][table[step]], data[1][table[step]]), step + 1
+
+    jitted = jax.jit(draw, out_shardings=(batch, replicated))
+
+    def batches(table: np.ndarray) -> Iterator[Batch]:
+        on_device, step = jax.device_put((table, np.int32(0)), replicated)
+        for _ in table:
+            drawn, step = jitted(data, on_device, step)
+            yield drawn
+
+    return batches
