@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from jaxlesion.models.network import Architecture, Backbone, Network, Variables
+from jaxlesion.runtime.process import return_freed_memory
 from jaxlesion.shifting.ensemble import Scorer
 from jaxlesion.shifting.views import default_batch, default_chunk, shift_scores, view_scores
 
@@ -81,6 +82,7 @@ def network_scorer(
     `inputs` holds the images that each set sees, or one array for them all. `share` suits a few large sets of
     offsets: it computes what their views have in common once, and compiles a program for each set.
     """
+    return_freed_memory()
     pixels = [jax.device_put(_padded(images, BLOCK_IMAGES)) for images in inputs]
     chunk = default_chunk(*inputs[0].shape[1:3])
 
@@ -89,6 +91,7 @@ def network_scorer(
         return np.asarray(scores)[: len(views)]
 
     def shared(network: Network, variables: Variables, images: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        return_freed_memory()
         known = tuple(map(tuple, offsets.tolist()))
         return np.stack(
             _in_streams(lambda x: np.asarray(_shared_softmax(network, known, variables, x)), images)

@@ -25,6 +25,12 @@ def keep_freed_memory() -> None:
         mallopt(_M_ARENA_MAX, 1)
 
 
+def return_freed_memory() -> None:
+    """Small allocations split a kept block, and the next call takes a new one. This gives the holes back."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def start() -> None:
     keep_freed_memory()
     import jax

@@ -145,11 +145,8 @@ def shift_scores(
     >>> shift_scores(lambda x: x[:, 0, 0], image, jnp.array([[0, 1], [1, 0]])).tolist()
     [[2.0], [3.0]]
     """
-    image, is_known = (
-        jnp.asarray(image),
-        not any(isinstance(o, jax.core.Tracer) for o in jax.tree.leaves(offsets)),
-    )
-    offsets = np.asarray(offsets) if is_known else jnp.asarray(offsets)
+    is_known = not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(offsets))
+    image, offsets = jnp.asarray(image), np.asarray(offsets) if is_known else jnp.asarray(offsets)
     if image.ndim != 3:
         raise ValueError(f"image must be [H, W, C], not of shape {image.shape}")
     if offsets.ndim != 2 or offsets.shape[1] != 2 or not jnp.issubdtype(offsets.dtype, jnp.integer):
@@ -160,9 +157,8 @@ def shift_scores(
         return apply_fn(image[None])[:0]
     known, order = None, np.arange(len(offsets))
     if is_known:
-        offsets, order = np.unique(
-            np.asarray(offsets, np.int64) % image.shape[:2], return_inverse=True, axis=0
-        )
+        wrapped = np.asarray(offsets, np.int64) % image.shape[:2]
+        offsets, order = np.unique(wrapped, return_inverse=True, axis=0)
         known = tuple(map(tuple, offsets.tolist()))
     groups, group = _split(chunk or default_chunk(*image.shape[:2]), len(offsets))
     traced = _traced(apply_fn, image, group)
@@ -176,6 +172,5 @@ def shift_scores(
 
     # The graph has lost the function's own rules for derivatives, and would reorder its side effects.
     fast.defjvp(lambda primals, tangents: jax.jvp(plain, primals, tangents))
-    return (plain if traced.effects else fast)(list(traced.consts), image, jnp.asarray(offsets))[
-        order.ravel()
-    ]
+    scores = (plain if traced.effects else fast)(list(traced.consts), image, jnp.asarray(offsets))
+    return scores[order.ravel()]
