@@ -14,13 +14,18 @@ def _normalize(x: jax.Array, name: str) -> jax.Array:
     return nn.LayerNorm(epsilon=1e-6, dtype=x.dtype, use_fast_variance=False, name=name)(x)
 
 
+def _gelu(x: jax.Array) -> jax.Array:
+    # JAX's own uses erfc, which costs the CPU two passes over the map.
+    return x / 2 * (1 + jax.lax.erf(x * 0.5**0.5))
+
+
 class Block(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         features = x.shape[-1]
         y = _normalize(Conv(features, 7, depthwise=True, use_bias=True, name="conv_dw")(x), "norm")
         y = nn.Dense(4 * features, dtype=x.dtype, name="fc1")(y.reshape(-1, features))
-        y = nn.Dense(features, dtype=x.dtype, name="fc2")(nn.gelu(y, approximate=False))
+        y = nn.Dense(features, dtype=x.dtype, name="fc2")(_gelu(y))
         gamma = self.param("gamma", nn.initializers.constant(1e-6), (features,))
         return x + gamma.astype(x.dtype) * y.reshape(x.shape)
 

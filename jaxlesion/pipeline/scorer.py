@@ -23,6 +23,8 @@ _FEWEST_SHARED = 64
 _MOST_IMAGES = 32
 # XLA's CPU threads wait for each other after every operation, and a second call fills those gaps.
 _STREAMS = 2
+# Calls that together would take more scratch memory than this go one at a time.
+_SCRATCH_BYTES = 1.2e9
 
 
 def _softmax_of(network: Network, variables: Variables) -> Callable[[jax.Array], jax.Array]:
@@ -52,8 +54,8 @@ def _padded(array: np.ndarray, length: int) -> np.ndarray:
     return padded
 
 
-def _in_streams(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-    with ThreadPoolExecutor(_STREAMS) as streams:
+def _in_streams(function: Callable[[Any], Any], items: Iterable[Any], count: int = _STREAMS) -> list[Any]:
+    with ThreadPoolExecutor(count) as streams:
         return list(streams.map(function, items))
 
 
@@ -93,8 +95,10 @@ def network_scorer(
     def shared(network: Network, variables: Variables, images: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         return_freed_memory()
         known = tuple(map(tuple, offsets.tolist()))
+        compiled = _shared_softmax.lower(network, known, variables, images[0]).compile()
+        fits = _STREAMS * getattr(compiled.memory_analysis(), "temp_size_in_bytes", 0) <= _SCRATCH_BYTES
         return np.stack(
-            _in_streams(lambda x: np.asarray(_shared_softmax(network, known, variables, x)), images)
+            _in_streams(lambda x: np.asarray(compiled(variables, x)), images, _STREAMS if fits else 1)
         )
 
     def score(member: int, rows: np.ndarray, offsets: np.ndarray) -> np.ndarray:
