@@ -20,7 +20,8 @@ USUAL = ("mobilenet_v2+googlenet",)
 ALL = (*USUAL, "resnet18", "convnext_tiny", "darknet53", "nasnet_mobile", unseen.NAME)
 PLAIN = "plain XLA vmap"
 CLASSES, ROUNDS, BUDGET = 7, 5, 60
-TOLERANCES = {"float32": 1e-4, "bfloat16": 0.1}
+# XLA's own bfloat16 MobileNetV2 is 0.1 from its float32 one. Two may differ by twice that.
+TOLERANCES = {"float32": 1e-4, "bfloat16": 0.25}
 
 
 def _network(name: str, precision: str) -> tuple[Callable[[Variables, jax.Array], jax.Array], Variables]:

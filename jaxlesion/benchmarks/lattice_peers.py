@@ -51,7 +51,7 @@ def _lattice(
             torch.set_num_threads(CORES if channels_last else 1)
             return torch.cat([one_batch(start) for start in starts]).float().cpu().numpy()
         with ThreadPoolExecutor(streams, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-            return torch.cat(list(pool.map(one_batch, starts))).numpy()
+            return torch.cat(list(pool.map(one_batch, starts))).float().numpy()
 
     return logits
 
@@ -112,7 +112,8 @@ def fastest(
     chosen = {}
     for peer, settings in peers.items():
         trials = {setting: functools.partial(setting, *trial) for setting in settings}
-        for warm_up in list(trials.values())[:: 1 if not on_cpu() else len(trials)]:
+        # cuDNN tunes itself for each shape. On the CPU one call warms all the settings.
+        for warm_up in list(trials.values())[: 1 if on_cpu() else None]:
             warm_up()
         seconds, _ = race(f"tune {peer}, {name}", trials, 3, budget=5)
         chosen[peer] = min(settings, key=seconds.__getitem__)

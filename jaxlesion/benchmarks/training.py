@@ -21,7 +21,7 @@ from jaxlesion.training.step import make_step, step_keys, training_network
 USUAL = ("mobilenet_v2", "resnet18")
 ALL = tuple(PUBLISHED)
 CLASSES, ROUNDS, BUDGET = 7, 4, 30
-TOLERANCES = {"float32": 1e-3, "bfloat16": 0.1}
+TOLERANCES = {"float32": 1e-3, "bfloat16": 0.25}
 
 
 def _recipe(batch: int, precision: str) -> Recipe:
