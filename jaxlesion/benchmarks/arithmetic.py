@@ -5,13 +5,12 @@ import math
 import jax
 import numpy as np
 
-from jaxlesion.benchmarks.machine import on_cpu
 from jaxlesion.ops import winograd
 from jaxlesion.ops.convolution import Convolution
 from jaxlesion.ops.operation import plain_xla
 from jaxlesion.shifting.graph import Graph, Node, flatten
 from jaxlesion.shifting.stages import uses_winograd
-from jaxlesion.shifting.views import Apply, plan
+from jaxlesion.shifting.views import Apply, on_cpu, plan
 
 
 def _per_view(graph: Graph, node: Node, views: int) -> float:

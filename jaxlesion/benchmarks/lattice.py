@@ -14,7 +14,7 @@ from jaxlesion.models.network import Network, Variables
 from jaxlesion.models.zoo import ARCHITECTURES
 from jaxlesion.ops.operation import plain_xla
 from jaxlesion.shifting.offsets import lattice, partition
-from jaxlesion.shifting.views import default_batch, plain_scores, shift_scores
+from jaxlesion.shifting.views import default_batch, on_cpu, plain_scores, shift_scores
 
 USUAL = ("mobilenet_v2+googlenet",)
 ALL = (*USUAL, "resnet18", "convnext_tiny", "darknet53", "nasnet_mobile", unseen.NAME)
@@ -58,7 +58,7 @@ def run(networks: str, size: int, *, compile: bool, precision: str = "float32") 
     works = [(*_network(name, precision), image, share) for name, share in zip(names, shares, strict=True)]
     compiling, members = timed(lambda: [{OURS: _compiled(shift_scores, *work)} for work in works])
     cold = compiling + timed(lambda: whole_lattice(members, shares, image, OURS))[0]
-    peak, alone = machine.peak_megabytes(), peers.missing(peers.ALL if machine.on_cpu() else peers.PYTORCH)
+    peak, alone = machine.peak_megabytes(), peers.missing(peers.ALL if on_cpu() else peers.PYTORCH)
     for name, member, work in zip(names, members, works, strict=True):
         if alone or networks in USUAL:
             batch = min(default_batch(size, size), len(work[-1]))

@@ -12,10 +12,10 @@ import torch
 from torch.fx.experimental.optimization import fuse
 
 from jaxlesion.benchmarks import twins
-from jaxlesion.benchmarks.machine import on_cpu
 from jaxlesion.benchmarks.timing import race
 from jaxlesion.models.network import Variables
 from jaxlesion.runtime.process import CORES
+from jaxlesion.shifting.views import on_cpu
 
 # Batch sizes. The last is also the number of shifts that the settings are tried on.
 _CPU_BATCHES, _GPU_BATCHES = (1, 4, 16), (64, 128, 256)

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 
 from jaxlesion.benchmarks.timing import timed
 from jaxlesion.runtime import process
+from jaxlesion.shifting.views import on_cpu
 
 Result = TypeVar("Result")
 
@@ -30,10 +31,6 @@ def fresh(work: Callable[[], Result], platform: str | None = "cpu") -> Result:
     """Runs `work`, which must pickle, with nothing compiled and no peer's memory held."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_inside, work, platform).result()
-
-
-def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
 
 
 def peak_megabytes() -> float | None:

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from jaxlesion.benchmarks import twins
-from jaxlesion.benchmarks.machine import on_cpu
 from jaxlesion.models.network import Variables
+from jaxlesion.shifting.views import on_cpu
 from jaxlesion.training.augment import DRAWS
 from jaxlesion.training.feeding import Rows
 from jaxlesion.training.recipe import Augmentation, Recipe

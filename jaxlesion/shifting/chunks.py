@@ -83,7 +83,7 @@ def per_view(
     plan = stages(graph, nodes, groups)
 
     def prepared(node: Node, step: int) -> Apply:
-        fast = cpu and node.sliding and graph.types[node.inputs[0]].dtype.itemsize >= 4
+        fast = cpu and node.sliding and graph.is_precise(node.inputs[0])
         return _window(graph, node, constants, step) if fast else _as_traced(node, constants, step)
 
     # Outside the loops, so that kernels are transformed once.

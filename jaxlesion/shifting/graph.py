@@ -83,6 +83,10 @@ class Graph:
         shape = self.types[value].shape
         return shape if order is None else tuple(shape[axis] for axis in order)
 
+    def is_precise(self, value: int) -> bool:
+        """Whether it has the digits for the CPU forms, which add in its own type."""
+        return self.types[value].dtype.itemsize >= 4
+
     def constants(self, arrays: Sequence[jax.Array]) -> Values:
         """Every value that does not depend on the images."""
         values = dict(zip(self.given, arrays, strict=True))

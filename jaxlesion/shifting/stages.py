@@ -30,7 +30,7 @@ def uses_winograd(graph: Graph, node: Node, groups: int) -> bool:
         return False
     batch, *rest = graph.shape(node.inputs[0], node.sliding.source)
     kernel = graph.shape(node.inputs[1], node.sliding.kernel)
-    precise = graph.types[node.inputs[0]].dtype.itemsize >= 4
+    precise = graph.is_precise(node.inputs[0])
     return precise and winograd.pays(node.sliding.operation.window, (groups * batch, *rest), kernel)
 
 

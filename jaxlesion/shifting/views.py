@@ -27,18 +27,18 @@ _GROUP, CPU_CHUNK = 2, 32
 CPU_LIMIT, ACCELERATOR_LIMIT = 0.75, 0.25
 
 
-def _on_cpu() -> bool:
+def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
 def default_batch(height: int, width: int) -> int:
     """How many images a whole network should take at once."""
-    return min(max((CPU_PIXELS if _on_cpu() else ACCELERATOR_PIXELS) // (height * width), 1), 256)
+    return min(max((CPU_PIXELS if on_cpu() else ACCELERATOR_PIXELS) // (height * width), 1), 256)
 
 
 def default_chunk(height: int, width: int) -> int:
     """How many views to hold at once."""
-    return min(CPU_CHUNK, 4 * default_batch(height, width)) if _on_cpu() else default_batch(height, width)
+    return min(CPU_CHUNK, 4 * default_batch(height, width)) if on_cpu() else default_batch(height, width)
 
 
 def _rolled(images: jax.Array, views: jax.Array) -> jax.Array:
@@ -59,7 +59,7 @@ def plain_scores(apply_fn: Apply, image: jax.Array, offsets: ArrayLike, batch: i
 
 def _split(chunk: int, views: int) -> tuple[int, int]:
     """A chunk as a number of groups, and the views in each."""
-    if not _on_cpu():
+    if not on_cpu():
         # Chunks of equal size waste the least on padding.
         return 1, -(-views // -(-views // chunk))
     group = min(_GROUP, chunk)
@@ -85,7 +85,7 @@ def _unshared(
         return {IMAGES: _rolled(images, views)}
 
     return per_view(
-        graph, graph.nodes, graph.constants(given), start, views, count, groups=groups, cpu=_on_cpu()
+        graph, graph.nodes, graph.constants(given), start, views, count, groups=groups, cpu=on_cpu()
     )
 
 
@@ -104,7 +104,7 @@ def view_scores(
 
 
 def plan(graph: Graph, offsets: np.ndarray) -> Sharing:
-    return Sharing(graph, offsets, CPU_LIMIT if _on_cpu() else ACCELERATOR_LIMIT, cpu=_on_cpu())
+    return Sharing(graph, offsets, CPU_LIMIT if on_cpu() else ACCELERATOR_LIMIT, cpu=on_cpu())
 
 
 @functools.partial(jax.jit, static_argnames=("graph", "groups", "known"))
@@ -119,9 +119,9 @@ def _fast_scores(
     if not known or not (sharing := plan(graph, np.array(known))).pays:
         return _unshared(graph, given, image[None], _of_one_image(offsets), groups, len(offsets))
     constants = graph.constants(given)
-    start = shared_values(sharing, constants, image, cpu=_on_cpu())
+    start = shared_values(sharing, constants, image, cpu=on_cpu())
     views = sharing.places[IMAGES].grid.views.astype(np.int32)
-    return per_view(graph, sharing.rest, constants, start, views, len(views), groups=groups, cpu=_on_cpu())
+    return per_view(graph, sharing.rest, constants, start, views, len(views), groups=groups, cpu=on_cpu())
 
 
 def shift_scores(

@@ -94,7 +94,7 @@ class TestWhateverCanBeShared:
         assert_as_defined(drawn.network(0, [transformed]), picture(9, 8), lattice(4))
 
     def test_the_accelerators_path(self, monkeypatch):
-        monkeypatch.setattr(views, "_on_cpu", lambda: False)
+        monkeypatch.setattr(views, "on_cpu", lambda: False)
         apply = drawn.network(1, [drawn.wide, drawn.branches, drawn.gate, drawn.residual])
         assert_as_defined(apply, picture(15, 18), lattice(6), chunk=16)
 
