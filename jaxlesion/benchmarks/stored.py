@@ -14,7 +14,7 @@ from jaxlesion.pipeline import dataset
 from jaxlesion.pipeline.model_file import load
 from jaxlesion.pipeline.scoring import Scoring
 from jaxlesion.pipeline.workdir import Workdir, read_json
-from jaxlesion.reporting.submission import read_csv
+from jaxlesion.reporting.predictions import read_csv
 from jaxlesion.selection.fusion import fuse
 
 # The paper's count.

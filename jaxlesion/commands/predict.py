@@ -6,12 +6,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from jaxlesion.data.classes import holds_predictions
-from jaxlesion.data.details import read_details
-from jaxlesion.data.images import find_images
+from jaxlesion.data.intake.classes import holds_predictions
+from jaxlesion.data.intake.details import read_details
+from jaxlesion.data.intake.files import find_images
 from jaxlesion.data.reading import Reading
 from jaxlesion.errors import InputError, some
-from jaxlesion.reporting.submission import read_csv, write_csv, write_submission
+from jaxlesion.reporting.predictions import read_csv
+from jaxlesion.reporting.submission import write_csv, write_submission
 from jaxlesion.runtime import process
 from jaxlesion.runtime.files import replacing
 from jaxlesion.runtime.progress import say

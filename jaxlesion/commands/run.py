@@ -61,6 +61,6 @@ def _check(settings: ConfigDict, place: str, fold: int | None) -> None:
     if fold is not None and not 0 <= fold < splits:
         raise InputError(f"--fold is {fold}, and this config's splits are numbered 0 to {splits - 1}.")
     if settings.submit.dir:
-        from jaxlesion.data.images import find_images
+        from jaxlesion.data.intake.files import find_images
 
         find_images([Path(settings.submit.dir)])

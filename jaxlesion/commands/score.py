@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from jaxlesion.data.ids import Index
-from jaxlesion.data.labels import own_listing, parse_groups, require_labels
+from jaxlesion.data.intake.ids import Index
+from jaxlesion.data.intake.labels import own_listing, parse_groups, require_labels
 from jaxlesion.errors import InputError, some
 from jaxlesion.evaluation.intervals import evaluate
 from jaxlesion.evaluation.matching import Truth, scored_images
 from jaxlesion.evaluation.measures import UNDECIDED
 from jaxlesion.reporting import terminal
-from jaxlesion.reporting.submission import Predictions, read_csv, read_predictions
+from jaxlesion.reporting.predictions import Predictions, read_csv, read_predictions
 
 # ISIC's scorer gives this image no weight, whatever the truth table says.
 _WEIGHTLESS = "ISIC_0035068"

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageFilter
 
-from jaxlesion.data.images import ImageFile, decode, find_images, opened, upright, upright_size
+from jaxlesion.data.images import ImageFile, decode, opened, upright, upright_size
+from jaxlesion.data.intake.files import find_images
 from jaxlesion.data.masks import is_predicted, to_mask, write_predicted
 from jaxlesion.data.parallel import map_threads
 from jaxlesion.data.reading import Reading

@@ -10,19 +10,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxlesion.data import given
-from jaxlesion.data.classes import class_key
-from jaxlesion.data.columns import Named
-from jaxlesion.data.details import gather_details
 from jaxlesion.data.duplicates import near_duplicates
-from jaxlesion.data.groups import connect, gather_ids
-from jaxlesion.data.images import ImageFile, first_copies, identify, images_among
-from jaxlesion.data.labels import disagreements
+from jaxlesion.data.images import ImageFile
+from jaxlesion.data.intake import given
+from jaxlesion.data.intake.classes import class_key
+from jaxlesion.data.intake.columns import Named
+from jaxlesion.data.intake.details import gather_details
+from jaxlesion.data.intake.files import first_copies, identify, images_among
+from jaxlesion.data.intake.groups import connect, gather_ids
+from jaxlesion.data.intake.labels import disagreements
+from jaxlesion.data.intake.truth import gather_truth
 from jaxlesion.data.masks import masks_among
 from jaxlesion.data.parallel import map_images
 from jaxlesion.data.published import LICENCES
 from jaxlesion.data.sources import Source, walk
-from jaxlesion.data.truth import gather_truth
 from jaxlesion.errors import InputError, some
 from jaxlesion.runtime.progress import say
 

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import requests
 
-from jaxlesion.data.published import LICENCES, REMOTES
-from jaxlesion.data.tables import read_table
+from jaxlesion.data.intake.tables import read_table
+from jaxlesion.data.published import LICENCES
+from jaxlesion.data.remotes import REMOTES
 from jaxlesion.errors import InputError
 from jaxlesion.runtime.files import cache_dir, replacing
 from jaxlesion.runtime.progress import bar, say

@@ -10,8 +10,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, PngImagePlugin
 
-from jaxlesion.data.ids import IMAGE_SUFFIXES, Index
-from jaxlesion.data.images import ImageFile, first_copies, in_mask_folder, opened, upright_size
+from jaxlesion.data.formats import IMAGE_SUFFIXES
+from jaxlesion.data.images import ImageFile, opened, upright_size
+from jaxlesion.data.intake.files import first_copies, in_mask_folder
+from jaxlesion.data.intake.ids import Index
 from jaxlesion.data.parallel import map_images
 from jaxlesion.data.sources import Source
 from jaxlesion.errors import InputError

@@ -6,28 +6,14 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from jaxlesion.data.catalog import Catalog
-from jaxlesion.data.classes import class_key
-from jaxlesion.errors import InputError
 from jaxlesion.evaluation import reliability
 from jaxlesion.evaluation.calibration import Calibration, calibrate, fewest_lesions
 from jaxlesion.evaluation.familiarity import fit_familiar
 from jaxlesion.pipeline.model import WHALE, WITH_DETAILS, Model
+from jaxlesion.pipeline.planning import positive_class
 from jaxlesion.pipeline.prediction import Prediction
 from jaxlesion.pipeline.scoring import Scoring
 from jaxlesion.pipeline.settings import SHIFT_MODES
-
-_USUAL_POSITIVES = ("mel", "melanoma", "malignant")
-
-
-def positive_class(config: ConfigDict, catalog: Catalog) -> int | None:
-    """The index of the class that is screened for."""
-    index, given = {class_key(name): k for k, name in enumerate(catalog.classes)}, config.confidence.positive
-    if given and class_key(given) not in index:
-        raise InputError(
-            f"config.confidence.positive is {given!r}. Name one of {', '.join(catalog.classes)}."
-        )
-    return next((index[name] for name in (class_key(given), *_USUAL_POSITIVES) if name in index), None)
 
 
 def calibrated(config: ConfigDict, test: Scoring) -> Scoring:

@@ -10,10 +10,10 @@ from ml_collections import ConfigDict
 
 from jaxlesion.data import download, generated
 from jaxlesion.data.catalog import Catalog, read_catalog
-from jaxlesion.data.details import DETAILS
+from jaxlesion.data.intake.details import DETAILS
 from jaxlesion.data.masks import Masks
 from jaxlesion.data.prepared import Images
-from jaxlesion.data.published import REMOTES
+from jaxlesion.data.remotes import REMOTES
 from jaxlesion.data.splits import make_splits
 from jaxlesion.pipeline.config import reading_options
 from jaxlesion.pipeline.workdir import Stamp

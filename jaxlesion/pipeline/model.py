@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from jaxlesion.data.columns import Named
-from jaxlesion.data.details import given_details
 from jaxlesion.data.images import Picture, decode, opened, upright_size
+from jaxlesion.data.intake.columns import Named
+from jaxlesion.data.intake.details import given_details
 from jaxlesion.data.masks import to_mask
 from jaxlesion.data.signatures import among, signatures
 from jaxlesion.errors import InputError

@@ -12,10 +12,18 @@ import numpy as np
 import pandas as pd
 from ml_collections import ConfigDict
 
-from jaxlesion.data.masks import Masks, match_masks
 from jaxlesion.data.prepared import prepare
 from jaxlesion.models.network import Variables
-from jaxlesion.pipeline import calibrating, dataset, fitting, localizing, members, publishing, results
+from jaxlesion.pipeline import (
+    calibrating,
+    dataset,
+    fitting,
+    localizing,
+    members,
+    planning,
+    publishing,
+    results,
+)
 from jaxlesion.pipeline.lesions import decoded_sizes
 from jaxlesion.pipeline.workdir import Stamp, Workdir
 from jaxlesion.reporting.submission import write_csv
@@ -40,12 +48,10 @@ def run(config: ConfigDict, workdir: Workdir, only: int | None = None) -> dict[s
         # Weights that cannot be had should show before gigabytes of images arrive.
         for member in members.pending(planned, workdir, 1):
             start(member.network, member.weights)
-    catalog = dataset.open_catalog(config)
-    calibrating.positive_class(config, catalog)
-    splits = dataset.split(config, catalog)
+    plan = planning.plan(config)
+    catalog, splits, masks = plan.catalog, plan.splits, plan.masks
     stamp = dataset.split_stamp(config, catalog, splits)
     workdir.check(stamp)
-    masks = match_masks(catalog.masks, catalog.files) if localization else Masks()
     cluster.require_agreement(
         "images, labels or masks", (stamp, masks.fingerprint(np.array(sorted(masks.files))))
     )

@@ -8,7 +8,7 @@ import pytest
 from jaxlesion.data import download as module
 from jaxlesion.data.catalog import read_catalog
 from jaxlesion.data.download import download, fetch
-from jaxlesion.data.published import REMOTES, Remote
+from jaxlesion.data.remotes import REMOTES, Remote
 from jaxlesion.errors import InputError
 from jaxlesion.models import weights
 from jaxlesion.models.zoo import PUBLISHED

@@ -5,7 +5,8 @@ import pytest
 from PIL import ExifTags, Image
 
 from jaxlesion.data import sources
-from jaxlesion.data.images import decode, find_images
+from jaxlesion.data.images import decode
+from jaxlesion.data.intake.files import find_images
 from jaxlesion.errors import InputError
 
 COLOUR = (200, 100, 50)

@@ -1,8 +1,8 @@
 import pytest
 
-from jaxlesion.data.ids import Index, image_id
-from jaxlesion.data.labels import own_listing, parse_groups, require_labels
-from jaxlesion.data.tables import read_table
+from jaxlesion.data.intake.ids import Index, image_id
+from jaxlesion.data.intake.labels import own_listing, parse_groups, require_labels
+from jaxlesion.data.intake.tables import read_table
 from jaxlesion.errors import InputError
 
 HAM = ("MEL", "NV", "BCC", "AKIEC", "BKL", "DF", "VASC")

@@ -6,8 +6,8 @@ import json
 import openpyxl
 import pytest
 
-from jaxlesion.data import tables
 from jaxlesion.data.catalog import read_catalog
+from jaxlesion.data.intake import tables
 from jaxlesion.data.masks import match_masks
 from jaxlesion.data.splits import make_splits
 from jaxlesion.errors import InputError

@@ -1,6 +1,6 @@
 import pytest
 
-from jaxlesion.data.tables import read_table
+from jaxlesion.data.intake.tables import read_table
 from jaxlesion.errors import InputError
 
 CLEAN = {"image": ["a", "b"], "mel": ["1.0", "0.25"], "site": ["head, neck", ""]}

@@ -5,17 +5,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from jaxlesion.data.ids import Index
+from jaxlesion.data.intake.ids import Index
 from jaxlesion.errors import InputError
 from jaxlesion.evaluation.measures import UNDECIDED
-from jaxlesion.reporting import submission
+from jaxlesion.reporting import predictions
 from jaxlesion.reporting.submission import write_csv, write_submission
 
 CLASSES = ["MEL", "NV"]
 
 
 def read_predictions(path, classes):
-    return submission.read_predictions(path, classes, Index({}))
+    return predictions.read_predictions(path, classes, Index({}))
 
 
 def read(tmp_path, text):

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from jaxlesion.data.columns import BLANKS, USUAL, Named, candidates, find_columns
-from jaxlesion.data.ids import image_id, plain_number
+from jaxlesion.data.intake.columns import BLANKS, USUAL, Named, candidates, find_columns
+from jaxlesion.data.intake.ids import image_id, plain_number
 from jaxlesion.data.published import (
     CLASSES_2018,
     CLASSES_2019,

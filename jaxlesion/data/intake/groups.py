@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from jaxlesion.data.labels import Listing
+from jaxlesion.data.intake.labels import Listing
 
 
 def gather_ids(listings: Sequence[Listing], labels: pd.Series) -> pd.DataFrame:

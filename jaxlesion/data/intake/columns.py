@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import pandas as pd
 
-from jaxlesion.data.ids import plain_number
+from jaxlesion.data.intake.ids import plain_number
 
 IMAGE_COLUMNS = (
     *("image", "image_id", "isic_id", "image_name", "image_file", "image_filename", "image_path"),

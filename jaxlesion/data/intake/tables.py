@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from jaxlesion.data.columns import IMAGE_COLUMNS, USUAL, find_column, find_columns
+from jaxlesion.data.intake.columns import IMAGE_COLUMNS, USUAL, find_column, find_columns
+from jaxlesion.data.intake.workbooks import Rows, read_sheets
 from jaxlesion.data.sources import Source, walk
-from jaxlesion.data.workbooks import Rows, read_sheets
 from jaxlesion.errors import InputError, some
 
 MAX_BYTES = 100_000_000

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from jaxlesion.data.classes import numbers, read_classes
-from jaxlesion.data.columns import Named, candidates, find_column, keys
-from jaxlesion.data.ids import Index, distinct_ids, image_id, parse_name
+from jaxlesion.data.intake.classes import numbers, read_classes
+from jaxlesion.data.intake.columns import Named, candidates, find_column, keys
+from jaxlesion.data.intake.ids import Index, distinct_ids, image_id, parse_name
 from jaxlesion.data.published import UNKNOWN
 from jaxlesion.errors import InputError, some
 

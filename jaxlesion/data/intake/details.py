@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from jaxlesion.data.columns import Named, candidates, cells, find_columns
-from jaxlesion.data.ids import Index
 from jaxlesion.data.images import ImageFile
-from jaxlesion.data.labels import Listing, disagreements, matched_listing
-from jaxlesion.data.tables import read_table
+from jaxlesion.data.intake.columns import Named, candidates, cells, find_columns
+from jaxlesion.data.intake.ids import Index
+from jaxlesion.data.intake.labels import Listing, disagreements, matched_listing
+from jaxlesion.data.intake.tables import read_table
 from jaxlesion.errors import InputError, some
 
 DETAILS = ("age", "sex", "site")

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from jaxlesion.data.classes import in_order, spellings
-from jaxlesion.data.given import part_named
 from jaxlesion.data.images import ImageFile
-from jaxlesion.data.labels import Labels
+from jaxlesion.data.intake.classes import in_order, spellings
+from jaxlesion.data.intake.given import part_named
+from jaxlesion.data.intake.labels import Labels
 
 # Folders that differ only in a number are batches, patients or years, unless the rest says otherwise.
 _NUMBERED_CLASS = re.compile(r"(class|label|grade|type|stage|category)?[\W_]*\d{1,2}", re.IGNORECASE)

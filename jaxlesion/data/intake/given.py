@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from jaxlesion.data.columns import candidates, cells
 from jaxlesion.data.images import ImageFile
-from jaxlesion.data.labels import Listing
+from jaxlesion.data.intake.columns import candidates, cells
+from jaxlesion.data.intake.labels import Listing
 from jaxlesion.errors import InputError, some
 
 _PARTS = {

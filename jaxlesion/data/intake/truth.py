@@ -7,15 +7,16 @@ from pathlib import Path
 
 import pandas as pd
 
-from jaxlesion.data import given, labels, published
-from jaxlesion.data.classes import holds_predictions, in_order, spellings
-from jaxlesion.data.columns import VAGUE_IMAGE_COLUMNS, Named, find_column
-from jaxlesion.data.folders import folder_labels
-from jaxlesion.data.ids import Index
+from jaxlesion.data import published
 from jaxlesion.data.images import ImageFile
-from jaxlesion.data.labels import Labels, Listing
+from jaxlesion.data.intake import given, labels
+from jaxlesion.data.intake.classes import holds_predictions, in_order, spellings
+from jaxlesion.data.intake.columns import VAGUE_IMAGE_COLUMNS, Named, find_column
+from jaxlesion.data.intake.folders import folder_labels
+from jaxlesion.data.intake.ids import Index
+from jaxlesion.data.intake.labels import Labels, Listing
+from jaxlesion.data.intake.tables import TABLE_SUFFIXES, is_table, read_table
 from jaxlesion.data.sources import Source
-from jaxlesion.data.tables import TABLE_SUFFIXES, is_table, read_table
 from jaxlesion.errors import InputError, some
 
 _ABOUT_IMAGES = re.compile(rb"image|isic.id|file|lesion|patient", re.IGNORECASE)

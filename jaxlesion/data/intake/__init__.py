@@ -1,0 +1,1 @@
+"""From a folder of tables and images to labelled, grouped rows."""
