@@ -39,7 +39,7 @@ class Catalog:
         files: each row's image.
         digests: the SHA-256 of each row's image.
         skipped: how many labelled rows have no image.
-        ungrouped: the images that no table of lesions or patients lists.
+        ungrouped: the images that have neither a lesion id nor a patient id.
         notes: what was left out, and why.
         masks: the folder's lesion masks, not yet read or matched to the rows.
         details: by image, the `DETAILS` that are known.
@@ -47,6 +47,7 @@ class Catalog:
         leaks: what that split shares between parts, in words.
         duplicates: pairs of near-duplicate images, which are in one group.
         terms: the licence, if the user states it.
+        patient_ids: by image, its patient, where that is known.
     """
 
     name: str
@@ -63,6 +64,12 @@ class Catalog:
     leaks: tuple[str, ...] = ()
     duplicates: tuple[tuple[str, str], ...] = dataclasses.field(default=(), repr=False)
     terms: str = ""
+    patient_ids: dict[str, str] = dataclasses.field(default_factory=dict, repr=False)
+
+    @property
+    def patients(self) -> int | None:
+        """How many patients the ids name, or None if no image has one."""
+        return self.rows["image"].map(self.patient_ids).nunique() or None
 
     @property
     def licence(self) -> str:
@@ -196,6 +203,7 @@ def survey(
         parts=dict(zip(parts["image"], parts["part"], strict=True)),
         leaks=tuple(given.leaks(parts, pd.concat([links, twins, rows[["image", "group"]]]))),
         duplicates=tuple(pairs),
+        patient_ids=dict(ids.loc[ids["patient"] != "", ["image", "patient"]].to_numpy()),
     ), problems
 
 

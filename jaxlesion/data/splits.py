@@ -77,6 +77,12 @@ def leak(catalog: Catalog, parts: ArrayLike) -> float:
     return float(leaked.sum() / max(len(leaked), 1))
 
 
+def known_leak(catalog: Catalog, parts: ArrayLike) -> float | None:
+    """`leak`, or None if a test or training image has neither a lesion id nor a patient id."""
+    concerned = catalog.rows["image"][np.isin(parts, ("train", "test"))]
+    return None if concerned.isin(catalog.ungrouped).any() else leak(catalog, parts)
+
+
 def deal_folds(keys: pd.Series, labels: pd.Series, folds: int) -> np.ndarray:
     """Each row's fold, from 0. Folds are stratified, and rows with one key stay together."""
     dealt = _deal(_count(keys, labels), dict.fromkeys(map(str, range(folds)), 1.0), "folds")

@@ -1,10 +1,12 @@
+import dataclasses
+
 import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxlesion.data.catalog import Catalog
-from jaxlesion.data.splits import PARTS, leak, make_splits
+from jaxlesion.data.splits import PARTS, known_leak, leak, make_splits
 from jaxlesion.errors import InputError
 
 SHARES = (0.6, 0.1, 0.1, 0.2)
@@ -118,3 +120,9 @@ def test_a_class_too_small():
 def test_impossible_settings(settings):
     with pytest.raises(InputError):
         split(LARGE, **settings)
+
+
+def test_a_leak_is_not_known_without_ids():
+    catalog, parts = with_lesions(A=[2, 1, 1]), ["train", "test", "test", "validation"]
+    for unknown, expected in [((), 0.5), (["A2-0"], 0.5), (["A1-0"], None), (["A0-0"], None)]:
+        assert known_leak(dataclasses.replace(catalog, ungrouped=frozenset(unknown)), parts) == expected
