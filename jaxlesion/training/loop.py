@@ -11,7 +11,6 @@ from scipy import special
 
 from jaxlesion.errors import InputError, Stopped
 from jaxlesion.evaluation import measures
-from jaxlesion.evaluation.decision import RULES, Decision
 from jaxlesion.models.network import Architecture, Variables
 from jaxlesion.runtime import mesh, progress, stopping
 from jaxlesion.runtime.checkpoints import Checkpoints
@@ -20,7 +19,7 @@ from jaxlesion.training.feeding import Batch, Feed, Rows, feed
 from jaxlesion.training.recipe import Recipe
 from jaxlesion.training.step import make_step, training_network
 
-VALIDATION_MEASURES = (*RULES, "loss")
+VALIDATION_MEASURES = ("balanced_accuracy", "accuracy", "loss")
 # A loss is read this many steps late, so that the device never waits for the host.
 _AHEAD = 4
 
@@ -36,12 +35,16 @@ def _logits(
 def _validation_measures(
     logits: np.ndarray, labels: np.ndarray, prior: np.ndarray, prevalence: np.ndarray
 ) -> list:
-    """Each of `VALIDATION_MEASURES`: an accuracy under its own decision rule, and the class-balanced loss."""
-    softmax, classes = special.softmax(logits.astype(np.float64), 1), len(prior)
-    scores = {rule: Decision(tuple(prior), tuple(prevalence), rule).scores(softmax) for rule in RULES}
-    values = [getattr(measures, r)(measures.confusion(labels, scores[r].argmax(1), classes)) for r in RULES]
-    losses = -np.log(scores["balanced_accuracy"][np.arange(len(labels)), labels])
-    return [*values, np.average(losses, weights=1 / np.bincount(labels)[labels])]
+    """Each of `VALIDATION_MEASURES`: an accuracy under its own decision rule, and the class-balanced loss.
+
+    Dividing by `prior`, the share of draws that each class got, gives the probabilities for equal classes.
+    """
+    balanced = special.log_softmax(logits.astype(np.float64) - np.log(prior), 1)
+    return [
+        measures.balanced_accuracy(measures.confusion(labels, balanced.argmax(1), len(prior))),
+        measures.accuracy(measures.confusion(labels, (balanced + np.log(prevalence)).argmax(1), len(prior))),
+        np.average(-balanced[np.arange(len(labels)), labels], weights=1 / np.bincount(labels)[labels]),
+    ]
 
 
 def _best_epoch(validation: np.ndarray, choose_by: str) -> int:

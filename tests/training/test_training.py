@@ -8,7 +8,6 @@ from scipy import ndimage
 
 import jaxlesion
 from jaxlesion.errors import InputError
-from jaxlesion.evaluation.decision import Decision
 from jaxlesion.models import weights
 from jaxlesion.models.tiny import TINY
 from jaxlesion.pipeline.members import plan
@@ -158,12 +157,11 @@ def test_without_balancing_an_epoch_holds_every_row_in_a_new_order():
     assert not np.array_equal(first, second)
 
 
-def test_the_decision_rules_undo_the_sampling():
-    pooled, prior, prevalence = np.array([[0.6, 0.4]]), (0.75, 0.25), (0.9, 0.1)
-    np.testing.assert_allclose(Decision(prior, prevalence, "accuracy").scores(pooled), [[9 / 11, 2 / 11]])
-    balanced = Decision(prior, prevalence, "balanced_accuracy")
-    np.testing.assert_allclose(balanced.probabilities(pooled), [[9 / 11, 2 / 11]])
-    np.testing.assert_allclose(balanced.scores(pooled), [[1 / 3, 2 / 3]])
+def test_validation_undoes_the_sampling():
+    """[0.6, 0.4] is [1/3, 2/3] for equal classes, and [9/11, 2/11] at the prevalence."""
+    logits, prior, prevalence = np.log([[0.6, 0.4]] * 2 + [[0.9, 0.1]]), [0.75, 0.25], [0.9, 0.1]
+    found = loop._validation_measures(logits, np.array([1, 1, 0]), np.array(prior), np.array(prevalence))
+    np.testing.assert_allclose(found, [1, 1 / 3, -np.log([2 / 3, 3 / 4]).mean()])
 
 
 def test_warp_against_scipy():
