@@ -18,7 +18,7 @@ from jaxlesion.data.parallel import map_images, map_threads
 from jaxlesion.runtime.files import remembered
 
 # Raise this with any change to what is found.
-_FORMAT = 1
+_FORMAT = 2
 _SIDE, _COLOUR_SIDE = 64, 6
 _NEIGHBOURS = 4
 # Degrees and zoom. The last is the control: a round edge lines up as well upside down, and texture does not.

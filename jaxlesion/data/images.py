@@ -2,24 +2,23 @@
 
 import contextlib
 import dataclasses
-import io
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
+from jaxlesion.data.decoding.colour import to_srgb
+from jaxlesion.data.decoding.containers import open_picture, too_large
+from jaxlesion.data.decoding.depth import has_deep_colour, to_eight_bits
+from jaxlesion.data.decoding.orientation import SIDEWAYS, TRANSPOSES, orientation
 from jaxlesion.data.sources import Source
 from jaxlesion.errors import InputError
 
-MAX_PIXELS = 80_000_000
-
-_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
 # A cheap first reduction to 3 times the final size cannot be told from resampling all the way.
 _REDUCING_GAP = 3
-_SIDEWAYS = (5, 6, 7, 8)
 
 Picture = Source | os.PathLike[str] | str | Image.Image | np.ndarray
 File = TypeVar("File", bound=Source)
@@ -39,17 +38,19 @@ def opened(image: Picture) -> Iterator[Image.Image]:
     if isinstance(image, str | os.PathLike):
         image = Source(Path(image))
     try:
-        yield _open(image) if isinstance(image, Source) else image
+        yield _open(image)
+    except InputError:
+        raise
     except UnidentifiedImageError as error:
-        raise _unreadable(image, f"it is none of {', '.join(_FORMATS)}") from error
+        raise _unreadable(image, "it is in no known format, or its header is damaged") from error
     except Image.DecompressionBombError as error:
-        raise _too_large(image) from error
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
-        raise _unreadable(image, error) from error
+        raise too_large(image) from error
+    except Exception as error:  # Decoders raise errors of every kind on a damaged file.
+        raise _unreadable(image, " ".join(str(error).split()) or type(error).__name__) from error
 
 
 def decode(image: Picture, size: int) -> np.ndarray:
-    """The image upright, in RGB, squashed to a square with antialiasing: uint8 `[size, size, 3]`."""
+    """The image upright, in sRGB, squashed to a square with antialiasing: uint8 `[size, size, 3]`."""
     with opened(image) as picture:
         if picture is not image:  # A draft changes the image, so the caller's own is spared.
             picture.draft(None, (_REDUCING_GAP * size,) * 2)
@@ -58,13 +59,18 @@ def decode(image: Picture, size: int) -> np.ndarray:
 
 
 def upright(image: Image.Image) -> Image.Image:
-    return _to_rgb(ImageOps.exif_transpose(image))
+    """The image as a viewer shows it, in 8-bit sRGB. It is `image` itself if that needs no change."""
+    turn, converted = orientation(image), to_srgb(image)
+    if turn == 1 and converted is image:
+        return image
+    shown = converted if turn == 1 else converted.transpose(TRANSPOSES[turn])
+    shown.info = {}  # Its orientation and profile have been applied.
+    return shown
 
 
 def upright_size(image: Image.Image) -> tuple[int, int]:
     """Width and height."""
-    sideways = image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS
-    return (image.height, image.width) if sideways else image.size
+    return (image.height, image.width) if orientation(image) in SIDEWAYS else image.size
 
 
 def try_decode(file: ImageFile, size: int) -> np.ndarray | InputError:
@@ -80,18 +86,22 @@ def attempt(read: Callable[[File], Result], file: File) -> Result | InputError:
         return InputError(*error.args)
 
 
-def _open(source: Source) -> Image.Image:
-    image = Image.open(io.BytesIO(source.read()), formats=_FORMATS)
-    if image.width * image.height > MAX_PIXELS:
-        raise _too_large(source)
+def _open(image: Source | Image.Image) -> Image.Image:
+    if isinstance(image, Source):
+        return open_picture(image.read(), image.suffix, image)
+    file = getattr(image, "fp", None)
+    # Pillow would drop the low bytes or the colour space, which the caller's file still has.
+    if file and (has_deep_colour(image) or image.format == "AVIF") and getattr(image, "n_frames", 1) == 1:
+        file.seek(0)
+        return open_picture(file.read(), "", image)
     return image
 
 
 def _from_array(array: np.ndarray) -> Image.Image:
     if array.ndim == 3 and array.shape[2] == 1:
         array = array[..., 0]
-    if array.dtype == np.uint16:
-        array = (array >> 8).astype(np.uint8)
+    if array.dtype.str[1:] == "u2" and array.size:
+        array = to_eight_bits(array)
     if array.dtype != np.uint8 or not array.size or array.ndim < 2 or array.shape[2:] not in [(), (3,), (4,)]:
         raise InputError(
             f"An array of {array.dtype} with shape {array.shape} is not an image. "
@@ -100,20 +110,5 @@ def _from_array(array: np.ndarray) -> Image.Image:
     return Image.fromarray(array)
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode == "F":
-        raise ValueError("floating-point pixels have no fixed range")
-    if image.mode.startswith("I"):
-        # Pillow would clip 16-bit grey at 255.
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
-
-
 def _unreadable(image: object, cause: object) -> InputError:
     return InputError(f"{image} is not a readable image ({cause}). Replace or remove it.")
-
-
-def _too_large(image: object) -> InputError:
-    return InputError(f"{image} has more than {MAX_PIXELS // 10**6} million pixels. Scale it down.")

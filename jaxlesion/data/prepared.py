@@ -20,7 +20,7 @@ from jaxlesion.runtime.buckets import Mirror, is_remote
 from jaxlesion.runtime.files import cache_dir
 
 # Raise this with any change to what `images.decode` returns or to how it is stored.
-_FORMAT = 1
+_FORMAT = 2
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
