@@ -1,5 +1,6 @@
 """Finds and reads a network's starting weights."""
 
+import re
 from pathlib import Path
 
 import huggingface_hub
@@ -7,11 +8,15 @@ import jax
 import numpy as np
 
 from jaxlesion.data.download import download
+from jaxlesion.data.integrity import BrokenError, digest, require_unchanged
 from jaxlesion.errors import InputError
 from jaxlesion.models.convert import abstract_variables, from_published
 from jaxlesion.models.network import Network, Variables
 from jaxlesion.models.zoo import ARCHITECTURES, PUBLISHED
 from jaxlesion.runtime.files import cache_dir
+from jaxlesion.runtime.progress import say
+
+_HUB_FILE = "model.safetensors"
 
 
 def fetch(name: str) -> Path:
@@ -23,19 +28,36 @@ def fetch(name: str) -> Path:
         return download(source, cache_dir("weights") / source.rsplit("/", 1)[1], **PUBLISHED[name].checks)
     target = cache_dir("weights") / f"{name}.safetensors"
     if target.exists():
+        try:
+            require_unchanged(target)
+        except BrokenError as error:
+            raise InputError(f"{target} is damaged ({error}). Replace it, or delete it.") from error
         return target
-    cached = huggingface_hub.try_to_load_from_cache(source, "model.safetensors")
     try:
-        return Path(
-            cached
-            if isinstance(cached, str)
-            else huggingface_hub.hf_hub_download(source, "model.safetensors")
-        )
+        return _from_hub(source)
     except Exception as error:  # The hub's client raises its own, its HTTP library's and the system's.
+        cause = error if isinstance(error, BrokenError) else type(error).__name__
         raise InputError(
-            f"The ImageNet weights of {name} could not be fetched ({type(error).__name__}). Download "
-            f"{huggingface_hub.hf_hub_url(source, 'model.safetensors')} and save it as {target}."
+            f"The ImageNet weights of {name} could not be fetched ({cause}). Download "
+            f"{huggingface_hub.hf_hub_url(source, _HUB_FILE)} and save it as {target}."
         ) from error
+
+
+def _from_hub(repository: str) -> Path:
+    cached = huggingface_hub.try_to_load_from_cache(repository, _HUB_FILE)
+    path = Path(cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(repository, _HUB_FILE))
+    if _is_damaged(path):
+        say(f"{path} is damaged, so it is downloaded again.")
+        path = Path(huggingface_hub.hf_hub_download(repository, _HUB_FILE, force_download=True))
+        if _is_damaged(path):
+            raise BrokenError("what arrived does not have its published SHA-256")
+    return path
+
+
+def _is_damaged(path: Path) -> bool:
+    """The hub's cache links a large file to a blob named by its SHA-256, which its client does not check."""
+    blob = path.readlink().name if path.is_symlink() else ""
+    return bool(re.fullmatch("[0-9a-f]{64}", blob)) and digest(path) != blob
 
 
 def read(name: str, path: Path) -> Variables:

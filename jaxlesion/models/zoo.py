@@ -123,7 +123,7 @@ PUBLISHED = {
     "resnet50": Published("timm/resnet50.a1_in1k", _RESNET),
     "convnext_tiny": Published("timm/convnext_tiny.fb_in22k_ft_in1k", _CONVNEXT),
     "darknet19": Published(
-        "https://pjreddie.com/media/files/darknet19.weights", _DARKNET19, read=read_darknet19
+        "https://data.pjreddie.com/files/darknet19.weights", _DARKNET19, read=read_darknet19
     ),
     "darknet53": Published("timm/darknet53.c2ns_in1k", _DARKNET53),
     "nasnet_mobile": Published(

@@ -1,3 +1,5 @@
+import contextlib
+import hashlib
 import pickle
 
 import huggingface_hub
@@ -75,6 +77,25 @@ def test_unreachable_weights_name_the_address_and_the_place_that_then_works(tens
     place.parent.mkdir()
     safetensors.numpy.save_file(tensors, place)
     assert weights.fetch("mobilenet_v2") == place
+    place.write_bytes(place.read_bytes()[:-64] + bytes(64))
+    with pytest.raises(InputError, match=r"safetensors is damaged.*delete .*sha256"):
+        weights.fetch("mobilenet_v2")
+
+
+@pytest.mark.parametrize("arrives", [b"sound", b"other"])
+def test_a_damaged_file_in_the_hubs_cache_is_fetched_again(tmp_path, monkeypatch, arrives):
+    blob, link = tmp_path / hashlib.sha256(b"sound").hexdigest(), tmp_path / "model.safetensors"
+    blob.write_bytes(b"s\0und")
+    link.symlink_to(blob)
+
+    def fetch_again(*_, force_download):
+        blob.write_bytes(arrives)
+        return link
+
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: str(link))
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", fetch_again)
+    with contextlib.nullcontext() if arrives == b"sound" else pytest.raises(InputError, match="SHA-256"):
+        assert weights.fetch("resnet18").read_bytes() == b"sound"
 
 
 def test_weights_at_an_address_are_held_to_the_hash_in_their_name(tmp_path, monkeypatch):
