@@ -9,14 +9,12 @@ from typing import Any
 
 import numpy as np
 import tensorflow_datasets as tfds
-from array_record.python.array_record_module import ArrayRecordWriter
 from tensorflow_datasets.core.writer import ExampleWriter
 
+from jaxlesion.data import records
 from jaxlesion.data.images import ImageFile, try_decode
 from jaxlesion.data.parallel import map_images
 from jaxlesion.errors import InputError
-
-SPLIT = "images"
 
 # tfds holds a whole shard in memory while it writes it.
 _SHARD_BYTES = 128 << 20
@@ -33,7 +31,7 @@ class LesionImages(tfds.core.ShardBasedBuilder):
 
     def __init__(self, files: Sequence[ImageFile], size: int, folder: Path) -> None:
         self._files, self._size = files, size
-        super().__init__(data_dir=folder, file_format="array_record")
+        super().__init__(data_dir=folder, file_format="tfrecord")
 
     def _info(self) -> tfds.core.DatasetInfo:
         pixels = tfds.features.Tensor(shape=(self._size, self._size, 3), dtype=np.uint8, encoding="bytes")
@@ -44,10 +42,12 @@ class LesionImages(tfds.core.ShardBasedBuilder):
         examples = self._examples()
         length = max(1, _SHARD_BYTES // (3 * self._size**2))
         starts = range(0, len(self._files), length)
-        return {SPLIT: [lambda: itertools.islice(examples, length) for _ in starts[1:]] + [lambda: examples]}
+        return {
+            "images": [lambda: itertools.islice(examples, length) for _ in starts[1:]] + [lambda: examples]
+        }
 
     def _example_writer(self) -> ExampleWriter:
-        return _UncompressedWriter(self.info.file_format)
+        return _Writer(self.info.file_format)
 
     def _examples(self) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
         """After a bad image it stores no more, but looks on, so that one error lists them all."""
@@ -66,10 +66,10 @@ class LesionImages(tfds.core.ShardBasedBuilder):
             raise InputError("\n".join([*count, *errors[:_LISTED], *more, mend]))
 
 
-class _UncompressedWriter(ExampleWriter):
-    """Photographs barely compress, and training reads each of them in every epoch."""
+class _Writer(ExampleWriter):
+    """tfds's own writer of TFRecord files needs TensorFlow, and ArrayRecord does not run on Windows."""
 
     def write(self, path: os.PathLike[str], examples: Iterable[tuple[Any, bytes]]) -> None:
-        with contextlib.closing(ArrayRecordWriter(os.fspath(path), "group_size:1,uncompressed")) as writer:
+        with open(path, "wb") as file:
             for _, example in examples:
-                writer.write(example)
+                records.write(file, example)

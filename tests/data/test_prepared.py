@@ -1,9 +1,13 @@
+import shutil
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import filelock
+import fsspec
 import numpy as np
 import pytest
+from tensorboardX.record_writer import RecordWriter
 
 from jaxlesion.data import builder
 from jaxlesion.data.catalog import read_catalog
@@ -38,13 +42,13 @@ def test_rows_are_the_decoded_images(catalog_with, cache, capsys):
     catalog = catalog_with()
     images, pixels = prepare(catalog, SIZE), expected(catalog)
     assert len(images) == COUNT
-    assert len(list(cache.rglob("*.array_record-*"))) == 6
+    assert len(list(cache.rglob("*.tfrecord-*"))) == 6
     batches = [*np.random.default_rng(0).integers(COUNT, size=(8, 25)), np.arange(0), slice(None)]
     with ThreadPoolExecutor(2) as pool:
         for rows, batch in zip(batches, pool.map(images.__getitem__, batches), strict=True):
             np.testing.assert_array_equal(batch, pixels[rows], strict=True)
     assert capsys.readouterr().out == ""
-    assert "tensorflow" not in sys.modules
+    assert not {"tensorflow", "array_record"} & set(sys.modules)
 
 
 def test_cache_is_keyed_by_content_and_size(catalog_with, jpeg, monkeypatch):
@@ -57,7 +61,7 @@ def test_cache_is_keyed_by_content_and_size(catalog_with, jpeg, monkeypatch):
     np.testing.assert_array_equal(prepare(moved, SIZE)[:], expected(moved))
 
 
-def test_an_interrupted_build_is_done_again(catalog_with, monkeypatch):
+def test_an_interrupted_build_is_done_again(catalog_with, cache, monkeypatch):
     def interrupt(file, size):
         if file.id == "35":
             raise KeyboardInterrupt
@@ -68,14 +72,92 @@ def test_an_interrupted_build_is_done_again(catalog_with, monkeypatch):
         patch.setattr(builder, "try_decode", interrupt)
         with pytest.raises(KeyboardInterrupt):
             prepare(catalog, SIZE)
+    assert not list(cache.glob("prepared/*/*"))
     np.testing.assert_array_equal(prepare(catalog, SIZE)[:], expected(catalog))
 
 
-def test_a_damaged_cache_is_built_again(catalog_with, cache):
+def zero_the_middle(content):
+    middle = len(content) // 2
+    return content[:middle] + bytes(4) + content[middle + 4 :]
+
+
+@pytest.mark.parametrize("name", ["*.tfrecord-00002-*", "dataset_info.json", "features.json", "contents.txt"])
+@pytest.mark.parametrize(
+    "damage", [zero_the_middle, lambda content: b"\xff" * len(content), lambda _: b"cut", None]
+)
+def test_a_damaged_cache_is_built_again(catalog_with, cache, name, damage):
     catalog = catalog_with()
     prepare(catalog, SIZE)
-    next(cache.rglob("*.array_record-*")).write_bytes(b"cut")
+    path = next(cache.rglob(name))
+    sound = path.read_bytes()
+    path.write_bytes(damage(sound)) if damage else path.unlink()
     np.testing.assert_array_equal(prepare(catalog, SIZE)[:], expected(catalog))
+    assert path.read_bytes() == sound
+
+
+def test_a_cache_that_is_lost_while_in_use_is_built_again_once(catalog_with, cache, capsys):
+    catalog = catalog_with()
+    readers = [prepare(catalog, SIZE) for _ in range(2)]
+    shutil.rmtree(cache)
+    with ThreadPoolExecutor(4) as pool:
+        for pixels in pool.map(lambda images: images[:], 2 * readers):
+            np.testing.assert_array_equal(pixels, expected(catalog))
+    assert capsys.readouterr().err.count("damaged") == 1
+
+
+def test_an_image_that_changed_since_is_not_stored_under_the_old_key(catalog_with, cache, jpeg):
+    catalog = catalog_with()
+    images = prepare(catalog, SIZE)
+    shutil.rmtree(cache)
+    catalog.files[3].path.write_bytes(jpeg(99))
+    with pytest.raises(InputError, match=r"03\.jpg has changed"):
+        images[:]
+
+
+def test_a_damaged_bucket_is_mended(catalog_with, cache, monkeypatch):
+    bucket, catalog = fsspec.filesystem("memory"), catalog_with()
+    monkeypatch.setattr(bucket, "store", {})
+    monkeypatch.setattr(fsspec, "url_to_fs", lambda url, **_: (bucket, url.removeprefix("gs:/")))
+    prepare(catalog, SIZE, "gs://b")
+    for name in ("00002-of", "dataset_info"):
+        path = next(path for path in bucket.find("/b") if name in path)
+        sound = bucket.cat_file(path)
+        bucket.pipe_file(path, zero_the_middle(sound))
+        shutil.rmtree(cache)
+        np.testing.assert_array_equal(prepare(catalog, SIZE, "gs://b")[:], expected(catalog))
+        assert bucket.cat_file(path) == sound
+    monkeypatch.setattr(builder, "try_decode", lambda *_: pytest.fail("decoded again"))
+    local = next(cache.rglob("*00002-of*"))
+    local.write_bytes(zero_the_middle(local.read_bytes()))
+    np.testing.assert_array_equal(prepare(catalog, SIZE, "gs://b")[:], expected(catalog))
+
+
+def test_what_a_killed_build_left_is_removed(catalog_with, cache):
+    catalog = catalog_with()
+    prepare(catalog, 8)
+    (whole,) = (path for path in (cache / "prepared").iterdir() if path.is_dir())
+    killed, building, foreign = (
+        whole.with_name(whole.name.replace("-8px", n)) for n in ("-5px", "-6px", "mine")
+    )
+    for folder in (killed, building, foreign):
+        (folder / "incomplete").mkdir(parents=True)
+    with filelock.FileLock(f"{building}.lock"):
+        prepare(catalog, SIZE)
+    assert [folder.exists() for folder in (killed, building, foreign, whole)] == [False, True, True, True]
+
+
+def test_the_files_are_tfrecords_that_tfds_can_parse(catalog_with, cache):
+    catalog = catalog_with()
+    prepare(catalog, SIZE)
+    shard = next(cache.rglob("*.tfrecord-00000-*"))
+    content, oracle = shard.read_bytes(), cache / "oracle"
+    example = content[12:][: int.from_bytes(content[:8], "little")]
+    writer = RecordWriter(str(oracle))
+    writer.write(example)
+    writer.close()
+    assert content.startswith(oracle.read_bytes())
+    features = builder.tfds.builder_from_directory(shard.parent).info.features
+    np.testing.assert_array_equal(features.deserialize_example_np(example)["pixels"], expected(catalog)[0])
 
 
 def test_one_error_lists_the_unreadable_images(catalog_with, jpeg):
