@@ -7,6 +7,7 @@ import atexit
 import contextlib
 import contextvars
 import functools
+import importlib.util
 import os
 import pickle
 import re
@@ -23,12 +24,25 @@ from jaxlesion.runtime import progress
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-_DETECTED = ("auto", "slurm", "ompi", "gcetpu", "gketpu", "k8s")
+_DETECTED = ("auto", "slurm", "ompi", "mpi4py", "gcetpu", "gketpu", "k8s")
+_NEEDED_PACKAGES = {"k8s": "kubernetes", "mpi4py": "mpi4py"}
 _HEARTBEAT_SECONDS = 60
 _LOST_CONTACT = re.compile(
     r"gloo|nccl|unavailable|connection (closed|reset)|deadline_exceeded", re.IGNORECASE
 )
 _leading = contextvars.ContextVar("leading", default=False)
+
+
+def _detector(cluster: str) -> str | None:
+    """JAX's name for one of `_DETECTED`."""
+    if (package := _NEEDED_PACKAGES.get(cluster)) and not importlib.util.find_spec(package):
+        raise InputError(f"JAXLESION_CLUSTER={cluster} needs another package: pip install {package}")
+    if cluster == "k8s":
+        # JAX has this detector, but has left its name empty, and gives no public list.
+        from jax._src.clusters import K8sCluster
+
+        return K8sCluster.name
+    return None if cluster == "auto" else cluster
 
 
 def _options() -> dict[str, Any] | None:
@@ -37,7 +51,7 @@ def _options() -> dict[str, Any] | None:
     if not cluster:
         return None
     if cluster in _DETECTED:
-        return {"cluster_detection_method": None if cluster == "auto" else cluster}
+        return {"cluster_detection_method": _detector(cluster)}
     match = re.fullmatch(r"(\d+)/(\d+)@((.+):\d+)", cluster)
     if not match or int(match[1]) >= int(match[2]):
         raise InputError(
@@ -62,9 +76,16 @@ def joined() -> Iterator[None]:
         return
     # That service would take SIGTERM from `stopping`.
     jax.config.update("jax_enable_preemption_service", False)
-    jax.distributed.initialize(**options, heartbeat_timeout_seconds=_HEARTBEAT_SECONDS)
-    if jax.default_backend() == "cpu":
-        # Only the leader's programs are cached, and one that is loaded runs its collectives in another order.
+    try:
+        jax.distributed.initialize(**options, heartbeat_timeout_seconds=_HEARTBEAT_SECONDS)
+    except (ValueError, RuntimeError) as error:
+        raise InputError(
+            f"JAXLESION_CLUSTER={os.environ['JAXLESION_CLUSTER']} found no cluster to join ({error}). Start "
+            "every process through the cluster's launcher, or set it to INDEX/COUNT@HOST:PORT."
+        ) from error
+    if jax.default_backend() != "tpu":
+        # Only the leader writes to the cache, so it may load a program that the others compile. On GPUs they
+        # would wait a day for its share of the autotuning; on CPUs its collectives come in another order.
         jax.config.update("jax_enable_compilation_cache", False)
     progress.silence(not is_leader())
     progress.say(f"{jax.process_count()} processes have joined, with {jax.device_count()} devices.")

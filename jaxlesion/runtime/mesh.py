@@ -4,6 +4,7 @@ Training and the whale search span every host. Scoring needs no communication, s
 rows with a mesh of its own devices.
 """
 
+import collections
 import functools
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,18 +12,33 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental import mesh_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from jaxlesion.runtime.cluster import take_turn
 
 
+def arranged(devices: Sequence[Any]) -> np.ndarray:
+    """Slice after slice, each in the order of its own links. Every GPU node is a slice.
+
+    `jax.make_mesh` refuses several slices, and `create_hybrid_device_mesh` refuses unequal ones.
+    """
+    slices = collections.defaultdict(list)
+    for device in devices:
+        slices[getattr(device, "slice_index", 0)].append(device)
+    return np.concatenate(
+        [
+            mesh_utils.create_device_mesh((len(own),), own, allow_split_physical_axes=True)
+            for _, own in sorted(slices.items())
+        ]
+    )
+
+
 @functools.cache
 def shardings(*, local: bool = False) -> tuple[NamedSharding, NamedSharding]:
     """How to place a batch, and how to place everything else."""
-    if local:
-        mesh = Mesh(np.array(jax.local_devices()), ("batch",), (AxisType.Auto,))
-    else:
-        mesh = jax.make_mesh((jax.device_count(),), ("batch",), (AxisType.Auto,))
+    devices = np.array(jax.local_devices()) if local else arranged(jax.devices())
+    mesh = Mesh(devices, ("batch",), (AxisType.Auto,))
     return NamedSharding(mesh, PartitionSpec("batch")), NamedSharding(mesh, PartitionSpec())
 
 
