@@ -7,6 +7,7 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from jaxlesion.runtime.progress import say
 
 # A lease is renewed this often. One that stays the same for three such times is a dead run's.
 RENEWAL_SECONDS = 15.0
+_TRANSFERS, _TRIES = 32, 5
 _VERSION_KEYS = ("size", "generation", "md5Hash", "created", "mtime")
 
 
@@ -45,6 +47,7 @@ class Mirror:
         self._lost = False
 
     def pull(self) -> None:
+        """Other jobs may be at work there. A file that one of them deletes meanwhile is left out."""
         record = self.local / ".pulled.json"
         pulled = json.loads(record.read_bytes()) if record.exists() else {}
         with self._failures():
@@ -62,10 +65,12 @@ class Mirror:
                 for name, version in versions.items()
                 if pulled.get(name) != version or here.get(name, (0, -1))[1] != found[paths[name]]["size"]
             ]
-            if stale:
-                self._system.get([paths[name] for name in stale], [str(self.local / name) for name in stale])
-        for name in set(here) - set(versions):
-            (self.local / name).unlink()
+            with ThreadPoolExecutor(_TRANSFERS) as pool:
+                arrived = list(pool.map(lambda name: self._get(paths[name], self.local / name), stale))
+        gone = {name for name, whole in zip(stale, arrived, strict=True) if not whole}
+        versions = {name: version for name, version in versions.items() if name not in gone}
+        for name in (set(here) | gone) - set(versions):
+            self._remove(name)
         write_json(record, versions)
         self._sent = self._files()
 
@@ -93,7 +98,7 @@ class Mirror:
         owner, paths, done = uuid.uuid4().hex, [f"{self._root}/{name}" for name in names], threading.Event()
 
         def read() -> list[str]:
-            return [self._system.cat_file(p).decode() if self._system.exists(p) else "" for p in paths]
+            return [self._text(path) for path in paths]
 
         def write() -> None:
             for path in paths:
@@ -131,6 +136,31 @@ class Mirror:
             if not self._lost:
                 with self._failures():
                     self._system.rm(paths)
+
+    def _get(self, path: str, local: Path, tries: int = _TRIES) -> bool:
+        """Whether the object is still there. One that is replaced while it is read also shows as missing."""
+        try:
+            self._system.get_file(path, str(local))
+        except FileNotFoundError:
+            if not self._system.exists(path):
+                return False
+            if tries == 1:
+                raise
+            return self._get(path, local, tries - 1)
+        return True
+
+    def _remove(self, name: str) -> None:
+        """With the folders that this empties: a bucket has none, and an empty one looks like a checkpoint."""
+        (self.local / name).unlink(missing_ok=True)
+        for folder in Path(name).parents[:-1]:
+            with contextlib.suppress(OSError):
+                (self.local / folder).rmdir()
+
+    def _text(self, path: str) -> str:
+        try:
+            return self._system.cat_file(path).decode()
+        except FileNotFoundError:
+            return ""
 
     def _files(self) -> dict[str, tuple[int, int]]:
         """When each was written, and its size."""
