@@ -35,13 +35,17 @@ need_bucket() {
   [[ " $* " =~ \ --workdir[=\ ]gs:// ]] || fail "give --workdir=gs://BUCKET/FOLDER, or a preemption loses the run."
 }
 
+pause() {
+  echo "$TPU_NAME is $1" >&2
+  sleep "${POLL_SECONDS:-30}"
+}
+
 await() {
   is_dry && return
   local now
   while now=$(state) || exit; [ "$now" != ACTIVE ]; do
     [[ $now =~ ^(|FAILED|SUSPEND.*|DELETING)$ ]] && fail "$TPU_NAME is ${now:-gone}. Try resume."
-    echo "$TPU_NAME is $now" >&2
-    sleep "${POLL_SECONDS:-30}"
+    pause "$now"
   done
 }
 
@@ -69,7 +73,25 @@ start() {
   on_all "cd jaxlesion && exec 9>run.lock && if flock -n 9; then nohup $job >>run.log 2>&1 </dev/null & else echo A run is already going.; fi"
 }
 
-delete() { run gcloud compute tpus queued-resources delete "$TPU_NAME" "${place[@]}" --force --quiet; }
+# The API refuses while a resource is between states. --force is what lets an ACTIVE one go.
+is_deletable() { [[ $1 =~ ^(ACCEPTED|WAITING_FOR_RESOURCES|ACTIVE|SUSPENDED|FAILED)$ ]]; }
+
+delete() {
+  local now=ACTIVE tried=""
+  while is_dry || now=$(state) || exit; [ -n "$now" ]; do
+    if is_deletable "$now"; then
+      # A refusal is worth another try only if the state had moved on since it was read.
+      [ "$now" != "$tried" ] || fail "$TPU_NAME could not be deleted, and may still cost money."
+      tried=$now
+      if run gcloud compute tpus queued-resources delete "$TPU_NAME" "${place[@]}" --force --quiet; then
+        return
+      fi
+    else
+      tried=""
+      pause "$now, and cannot be deleted yet"
+    fi
+  done
+}
 
 case $action in
   create) need_description; create ;;
@@ -82,9 +104,9 @@ case $action in
     need_bucket "$@"
     now=SUSPENDED
     is_dry || now=$(state)
-    if [[ $now =~ ^(|FAILED|SUSPEND.*)$ ]]; then
+    if [[ $now =~ ^(|FAILED|SUSPEND.*|DELETING)$ ]]; then
       need_description
-      [ -z "$now" ] || delete
+      delete
       create
       setup
     elif [ "$now" != ACTIVE ]; then

@@ -39,9 +39,18 @@ if name == "gcloud":
     given = dict(word[2:].partition("=")[::2] for word in words if word.startswith("--"))
     assert given.pop("zone") and given.pop("project")
     assert set(given) <= set({flags}[" ".join([name, *words[:4]])].split())
-    if words[3] == "list":
+    # Each call about the resource meets the next of the states.
+    if words[2] == "queued-resources":
         state, _, later = (here / "states").read_text().partition(" ")
         (here / "states").write_text(later or state)
+    if words[3] == "create" and state != "none":
+        sys.exit("ALREADY_EXISTS")
+    if words[3] == "delete":
+        allowed = ["ACCEPTED", "WAITING_FOR_RESOURCES", "SUSPENDED", "FAILED"]
+        allowed += ["ACTIVE"] * ("force" in given)
+        if state not in allowed:
+            sys.exit(f"DeleteQueuedResource is not supported when state is {{state}}")
+    if words[3] == "list":
         print("pod-2\\tFAILED", *[f"pod\\t{{state}}"] * (state != "none"), sep="\\n")
         sys.exit(state == "error")
     if words[3] == "scp":
@@ -95,6 +104,10 @@ def calls(folder, name, count=0):
     return found
 
 
+def verbs(folder):
+    return " ".join(own[4] for own in calls(folder, "gcloud"))
+
+
 @pytest.mark.skipif(not shutil.which("shellcheck"), reason="needs shellcheck on PATH")
 def test_shellcheck():
     subprocess.run(["shellcheck", "-x", *LAUNCH.glob("*.sh"), ".ci/run"], cwd=LAUNCH.parent, check=True)
@@ -126,22 +139,44 @@ def test_a_slurm_array_gives_each_job_a_split(launch, tmp_path):
 
 @pytest.mark.skipif(not shutil.which("flock"), reason="the stand-in pod needs flock, as Linux has it")
 def test_a_preempted_pod_is_made_again_and_runs_once(launch, tmp_path):
-    launch(
-        "tpu.sh", "resume", *ARGUMENTS, states="SUSPENDED WAITING_FOR_RESOURCES ACTIVE", SPOT="1", LASTS="20"
-    )
+    states = "SUSPENDING SUSPENDING SUSPENDED SUSPENDED none WAITING_FOR_RESOURCES ACTIVE"
+    launch("tpu.sh", "resume", *ARGUMENTS, states=states, SPOT="1", LASTS="20")
     assert calls(tmp_path, "python", 1) == [["auto", "-m", "jaxlesion.main", *ARGUMENTS]]
-    assert [own[4] for own in calls(tmp_path, "gcloud")] == "list delete create list list scp ssh ssh".split()  # noqa: SIM905
-    assert "--spot" in calls(tmp_path, "gcloud")[2]
+    assert verbs(tmp_path) == "list list list delete create list list scp ssh ssh"
+    assert "--spot" in calls(tmp_path, "gcloud")[4]
     assert (tmp_path / "home/jaxlesion/configs/ham.py").exists()
     assert not list(tmp_path.rglob("run"))
     assert "already going" in launch("tpu.sh", "resume", *ARGUMENTS)
-    assert [own[4] for own in calls(tmp_path, "gcloud")] == ["list", "ssh"]
+    assert verbs(tmp_path) == "list ssh"
     launch("tpu.sh", "stop")
     subprocess.run(["flock", "--wait=5", tmp_path / "home/jaxlesion/run.lock", "true"], check=True)
 
 
 def test_a_pod_is_not_deleted_when_its_state_is_unknown_nor_run_without_a_bucket(launch, tmp_path):
     launch("tpu.sh", "resume", *ARGUMENTS, states="error", status=1)
-    assert [own[4] for own in calls(tmp_path, "gcloud")] == ["list"]
+    assert verbs(tmp_path) == "list"
     assert "gs://" in launch("tpu.sh", "run", "--config=demo", "--workdir=runs/a", status=2)
-    assert "FAILED" in launch("tpu.sh", "create", states="FAILED", status=2)
+    assert "FAILED" in launch("tpu.sh", "create", states="none FAILED", status=2)
+
+
+@pytest.mark.parametrize(
+    ("states", "wanted", "status"),
+    [
+        ("ACTIVE", "list delete", 0),
+        ("none", "list", 0),
+        ("DELETING none", "list list", 0),
+        ("CREATING PROVISIONING ACTIVE", "list list list delete", 0),
+        ("WAITING_FOR_RESOURCES PROVISIONING PROVISIONING ACTIVE", "list delete list list delete", 0),
+        ("ACTIVE SUSPENDING SUSPENDED", "list delete list delete", 0),
+        ("ACTIVE error ACTIVE", "list delete list", 2),
+        ("error", "list", 1),
+    ],
+)
+def test_a_pod_is_deleted_once_the_api_allows_it(launch, tmp_path, states, wanted, status):
+    launch("tpu.sh", "delete", states=states, status=status)
+    assert verbs(tmp_path) == wanted
+
+
+def test_resume_waits_for_a_deletion_that_is_under_way(launch, tmp_path):
+    launch("tpu.sh", "resume", *ARGUMENTS, states="DELETING DELETING none none FAILED", status=2)
+    assert verbs(tmp_path) == "list list list create list"
