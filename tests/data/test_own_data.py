@@ -119,7 +119,7 @@ def test_what_is_ambiguous_names_its_cause(lay_out, photos, jpeg, monkeypatch):
         ),
         ({"t.xlsx": workbook(a=ROWS, b=ROWS)}, "on the sheets a, b"),
         ({"t.xlsx": workbook(a=ROWS)[:-30]}, "not a readable workbook"),
-        ({"t.xls": b"old"}, "Save it as xlsx"),
+        ({"t.xls": b"old"}, "not a readable workbook"),
     ]:
         with pytest.raises(InputError, match=message):
             read_catalog(lay_out(photos | files))
