@@ -7,6 +7,14 @@ class InputError(Exception):
     """Bad data, config or weights. The message names the cause and the mend; the program exits with 2."""
 
 
+class DamagedError(InputError):
+    """A file of ours no longer holds what was written."""
+
+    def __str__(self) -> str:
+        path, cause = self.args
+        return f"{path} is damaged ({cause}). Restore it from a copy, or repeat the command that wrote it."
+
+
 class Stopped(KeyboardInterrupt):
     """The signal with this number asked for a stop, and what could be saved has been."""
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from jaxlesion.errors import InputError, Stopped
 from jaxlesion.pipeline.settings import METHODS, SHIFT_MODES
+from jaxlesion.runtime import stopping
 
 _OVERRIDE = "--config."
 
@@ -61,6 +62,10 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("--method", choices=METHODS, help="default: the run's final method")
     for sub in (segment, export):
         sub.add_argument("--output", required=True, type=Path, help="the folder to write into")
+    for sub in (run, predict, segment, export):
+        sub.add_argument(
+            "--force", action="store_true", help="also replace files that are not as we wrote them"
+        )
     segment.add_argument("--outlines", action="store_true", help="also draw each outline on its image")
 
     score = command("score", "Measure predictions against the truth.", json=True)
@@ -68,6 +73,12 @@ def _parser() -> argparse.ArgumentParser:
     score.add_argument("predictions", type=Path)
     score.add_argument("--groups", type=Path, help="a table that gives each image's lesion")
     score.add_argument("--against", type=Path, help="other predictions, for paired differences")
+    score.add_argument(
+        "--decision",
+        choices=("class", "balanced_class"),
+        default="class",
+        help="which column of `predict` to score",
+    )
 
     benchmark = command("benchmark", "Time jaxlesion beside its peers.", json=True)
     benchmark.add_argument(
@@ -75,7 +86,7 @@ def _parser() -> argparse.ArgumentParser:
         nargs="*",
         metavar="CASE",
         help="lattice, adaptive, training, localization, selection, preparation, startup (the default); "
-        "prediction, subsets, recovery, size, scaling, gpu",
+        "prediction, subsets, recovery, size, scaling, coverage, gpu",
     )
     benchmark.add_argument("--networks", type=_names, help="for lattice and training: all, or such as a,b+c")
     benchmark.add_argument("--size", dest="sizes", type=_sizes, help="pixels (default: 128,224)")
@@ -122,7 +133,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # Importing and tracing make millions of objects that live on, and looking for garbage among them is slow.
     gc.set_threshold(100_000)
     try:
-        return getattr(importlib.import_module(f"jaxlesion.commands.{name}"), name)(**flags)
+        with stopping.handled():
+            status = getattr(importlib.import_module(f"jaxlesion.commands.{name}"), name)(**flags)
+            sys.stdout.flush()  # Or a failure to write the results would show only as Python ends.
+            return status
     except (InputError, OSError) as error:
         print(f"jaxlesion: {error}", file=sys.stderr)
         return 2

@@ -29,6 +29,9 @@ def run(test: Scoring, count: int, *, compile: bool) -> list[Row]:
     # Paper A's lattice, whichever views the run used.
     paper = dataclasses.replace(test.model.shifting, shape="square", rho=22, stride=1, turns=False)
     model, chosen = dataclasses.replace(test.model, shifting=paper), sample(test, count)
+    # One posterior for every mode, so that the modes differ in their views alone.
+    only = {"all": test.model.using(method="shifting").posterior}
+    model = dataclasses.replace(model, folds=(dataclasses.replace(model.folds[0], posteriors=only),))
     if model.cropped or not set(model.networks.values()) <= set(PUBLISHED):
         raise InputError(f"--model must be a run on whole images, with members of {', '.join(PUBLISHED)}.")
     (pixels,), truth = test.block(chosen), test.fold.catalog.rows["label"].to_numpy()[chosen]
@@ -51,18 +54,21 @@ def run(test: Scoring, count: int, *, compile: bool) -> list[Row]:
         name: functools.partial(whole_lattice, members, shares, pixels[0], name) for name in members[0]
     }
     seconds, logits = race("the peers' lattice", contenders, 5)
-    scores = {OURS: full.scores[0]} | {
-        name: model.decision.scores(pool([special.softmax(values, 1)[None]], model.shifting.pooling))[0]
+    posterior = model.using("all").posterior
+    scores = {OURS: full.probabilities[0]} | {
+        name: posterior.probabilities(pool([special.softmax(values, 1)[None]], model.shifting.pooling))[0]
         for name, values in logits.items()
     }
-    same, melanoma = np.equal(adaptive.labels, full.labels), truth == "MEL"
+    same, melanoma = np.equal(adaptive.scores.argmax(1), full.scores.argmax(1)), truth == "MEL"
     figures = {
         "approximate": True,
         "images": len(pixels),
         "agreement": same.mean(),
         "melanomas": int(melanoma.sum()),
         "melanoma_agreement": same[melanoma].mean() if melanoma.any() else None,
-        "unshifted_agreement": np.equal(_predict(model, pixels, "none").labels, full.labels).mean(),
+        "unshifted_agreement": (
+            _predict(model, pixels, "none").scores.argmax(1) == full.scores.argmax(1)
+        ).mean(),
         "mean_shifts": adaptive.shifts.mean(),
         "mean_probability_error": np.abs(adaptive.probabilities - full.probabilities).max(1).mean(),
     }

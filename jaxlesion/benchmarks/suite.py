@@ -88,6 +88,12 @@ class Suite:
         for name in self.networks or scaling.USUAL:
             yield [fresh(functools.partial(scaling.run, name, max(self.sizes or SIZES)))]
 
+    def coverage(self) -> Iterator[list[Row]]:
+        from jaxlesion.benchmarks import coverage
+
+        for scenario in coverage.SCENARIOS:
+            yield [coverage.run(scenario)]
+
     def gpu(self) -> Iterator[list[Row]]:
         """Few enough networks that `torch.compile` ends in time. A rehearsal is the same on tiny inputs."""
         size, images, batch, platform = (32, 8, 4, "cpu") if self.rehearse else (224, 4096, 64, "cuda")

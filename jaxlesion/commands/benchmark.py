@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from jaxlesion.benchmarks.suite import Suite
 
 USUAL = ("lattice", "adaptive", "training", "localization", "selection", "preparation", "startup")
-CASES = (*USUAL, "prediction", "subsets", "recovery", "size", "scaling", "gpu")
+CASES = (*USUAL, "prediction", "subsets", "recovery", "size", "scaling", "coverage", "gpu")
 _NEEDS = {
     "adaptive": peers.ALL,
     "training": peers.PYTORCH,

@@ -1,14 +1,16 @@
 """`export`: a model to take elsewhere."""
 
-import contextlib
-import json
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from jaxlesion.errors import InputError, some
-from jaxlesion.runtime import process
-from jaxlesion.runtime.files import replacing, write_json
+from jaxlesion.errors import InputError
+from jaxlesion.runtime import process, stopping
+from jaxlesion.runtime.files import require_writable, write_json
+from jaxlesion.runtime.outputs import Outputs
 from jaxlesion.runtime.progress import say
+
+if TYPE_CHECKING:
+    from jaxlesion.pipeline.model import Model
 
 WEIGHTS, CARD, PROGRAM = "model.safetensors", "model.json", "predictor.jaxexport"
 _KIND = "jaxlesion model"
@@ -16,24 +18,29 @@ _KIND = "jaxlesion model"
 _MOST_BYTES = 1_900_000_000
 
 
-def export(*, model: str, output: Path, shifts: str | None, method: str | None) -> int:
-    output = output.expanduser()
-    _check_output(output)
+def export(*, model: str, output: Path, shifts: str | None, method: str | None, force: bool = False) -> int:
+    output, outputs = output.expanduser(), Outputs(force)
+    require_writable(output)
+    outputs.check(output / name for name in (WEIGHTS, CARD, PROGRAM))
     process.start()
     from jaxlesion.pipeline import model_file
     from jaxlesion.pipeline.predictor import export_predictor
 
     fitted = model_file.load(model).using(shifts, method)
-    with contextlib.ExitStack() as files:
-        card, weights, program = (
-            files.enter_context(replacing(output / n)) for n in (CARD, WEIGHTS, PROGRAM)
+    if not force and (output / WEIGHTS).exists() and _members(model_file.load(output)) != _members(fitted):
+        # An export may be all that is left of its model.
+        raise InputError(
+            f"{output} holds another model, which this command would overwrite. "
+            "Name another --output, or give --force."
         )
+    exported = export_predictor(fitted)
+    with stopping.deferred(), outputs.writing() as stage:
+        card, weights, program = (stage(output / name) for name in (CARD, WEIGHTS, PROGRAM))
         model_file.save(fitted, weights)
         if weights.stat().st_size > _MOST_BYTES:
             raise InputError(
                 f"{model} is too large for one exported program. Export a run with fewer splits."
             )
-        exported = export_predictor(fitted)
         program.write_bytes(exported.serialize())
         write_json(card, {"kind": _KIND, **model_file.describe(fitted), **_usage(fitted.sizes, exported)})
     say(f"Wrote {CARD}, {WEIGHTS} and {PROGRAM} to {output}. Data: {fitted.licence}")
@@ -49,7 +56,7 @@ def _usage(sizes: tuple[int, ...], exported: Any) -> dict[str, Any]:
         "preprocessing": {
             "sizes": sizes,
             "steps": [
-                "Turn the image upright by its EXIF orientation, and convert it to 8-bit RGB over white.",
+                "Turn the image upright by its EXIF orientation, and convert it to 8-bit sRGB over white.",
                 "Squash it to size x size pixels: Pillow's resize with BICUBIC and reducing_gap=3.",
                 "Pass uint8 values from 0 to 255. Scaling and any cropping are part of the predictor.",
             ],
@@ -64,14 +71,5 @@ def _usage(sizes: tuple[int, ...], exported: Any) -> dict[str, Any]:
     }
 
 
-def _check_output(output: Path) -> None:
-    if output.is_file():
-        raise InputError(f"--output is the file {output}. Name a folder.")
-    with contextlib.suppress(OSError, ValueError, AttributeError):
-        if json.loads((output / CARD).read_bytes()).get("kind") == _KIND:
-            return
-    if theirs := [name for name in (WEIGHTS, CARD, PROGRAM) if (output / name).exists()]:
-        raise InputError(
-            f"{output} holds {some(theirs)}, which `export` did not write and would overwrite. "
-            "Name another --output."
-        )
+def _members(model: "Model") -> list[str]:
+    return [fold.members_fingerprint for fold in model.folds]

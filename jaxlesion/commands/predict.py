@@ -6,15 +6,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from jaxlesion.data.intake.classes import holds_predictions
 from jaxlesion.data.intake.details import read_details
 from jaxlesion.data.intake.files import find_images
 from jaxlesion.data.reading import Reading
 from jaxlesion.errors import InputError, some
-from jaxlesion.reporting.predictions import read_csv
 from jaxlesion.reporting.submission import write_csv, write_submission
 from jaxlesion.runtime import process
-from jaxlesion.runtime.files import replacing
+from jaxlesion.runtime.files import require_writable
+from jaxlesion.runtime.outputs import Outputs
 from jaxlesion.runtime.progress import say
 
 
@@ -27,9 +26,26 @@ def predict(
     shifts: str | None = None,
     method: str | None = None,
     details: Path | None = None,
+    force: bool = False,
 ) -> int:
-    output = output.expanduser()
-    _check_output(output, Path(model).expanduser())
+    if output.suffix.lower() != ".csv" or output.is_dir():
+        raise InputError(f"--output is {output}. Name a file that ends in .csv.")
+    write_predictions(inputs, model, output.expanduser(), format, Outputs(force), shifts, method, details)
+    return 0
+
+
+def write_predictions(
+    inputs: Sequence[Path],
+    model: str,
+    output: Path,
+    format: str,
+    outputs: Outputs,
+    shifts: str | None = None,
+    method: str | None = None,
+    details: Path | None = None,
+) -> None:
+    outputs.check([output])
+    require_writable(output.parent)
     reading = Reading(find_images(inputs))
     process.start()
     from jaxlesion.pipeline.model import stack
@@ -44,15 +60,16 @@ def predict(
         assert table is not None
         return table.loc[[file.id for file in reading.read[rows]]]
 
-    with replacing(output) as temporary:
-        temporary.touch()  # A folder that cannot be written shows before the work, not after it.
-        blocks = reading.blocks(fitted.decode, fitted.block_size, "predict")
-        result = fitted.predict_blocks((stack(d) for _, d in blocks), details_of if details else None)
-        names = [file.id for file in reading.read]
+    blocks = reading.blocks(fitted.decode, fitted.block_size, "predict")
+    result = fitted.predict_blocks((stack(d) for _, d in blocks), details_of if details else None)
+    names = [file.id for file in reading.read]
+    with outputs.writing() as stage:
         if format == "isic":
-            write_submission(temporary, names, result.scores, fitted.classes, fitted.columns)
+            write_submission(stage(output), names, result.scores, fitted.classes, fitted.columns)
         else:
-            write_csv(temporary, result.table(names))
+            # A file's name may hold bytes that are not text.
+            paths = [str(file).encode(errors="backslashreplace").decode() for file in reading.read]
+            write_csv(stage(output), result.table(names, paths))
     say(f"Wrote {len(names):,} predictions to {output}. For research, not diagnosis.")
     if details and (odds := fitted.folds[0].odds):
         counts = odds.known(details_of(slice(None))).sum()
@@ -66,19 +83,3 @@ def predict(
     if format == "table" and fitted.caveat:
         say(fitted.caveat)
     reading.require_all()
-    return 0
-
-
-def _check_output(output: Path, model: Path) -> None:
-    """Only earlier predictions are replaced: never a table of labels, nor one of the run's own results."""
-    if output.suffix.lower() != ".csv" or output.is_dir():
-        raise InputError(f"--output is {output}. Name a file that ends in .csv.")
-    if not output.exists() or len(output.read_bytes().splitlines()) < 2:
-        return
-    try:
-        ours = holds_predictions(read_csv(output))
-    except InputError:
-        ours = False
-    runs = output.resolve() == (model / "cases.csv").resolve()
-    if runs or not ours or output.resolve().is_relative_to((model / "predictions").resolve()):
-        raise InputError(f"`predict` did not write {output}, and would overwrite it. Name another --output.")

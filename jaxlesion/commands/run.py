@@ -15,22 +15,27 @@ if TYPE_CHECKING:
     from jaxlesion.pipeline.workdir import Workdir
 
 
-def run(config: str, overrides: Mapping[str, str], *, workdir: str | None, fold: int | None) -> int:
+def run(
+    config: str, overrides: Mapping[str, str], *, workdir: str | None, fold: int | None, force: bool = False
+) -> int:
     settings, place = load_config(config, overrides), workdir or f"runs/{Path(config).stem}"
     _check(settings, place, fold)
     # Imported late, so that a mistake in the config shows at once.
     process.start()
     from jaxlesion.runtime import cluster, stopping
 
-    with cluster.joined(), stopping.handled(together=not cluster.alone()):
+    with cluster.joined():
+        if not cluster.alone():
+            stopping.stop_together()
         from jaxlesion.pipeline import comparison, stages
+        from jaxlesion.pipeline.model import WHALE
         from jaxlesion.pipeline.workdir import opened
         from jaxlesion.reporting.run import show
 
-        with opened(place) as own:
+        with opened(place, force=force) as own:
             metrics = stages.run(settings, own, fold)
             if metrics and cluster.is_leader():
-                show(metrics, control=comparison.CONTROL, final=comparison.FINAL, selected=comparison.WHALE)
+                show(metrics, control=comparison.CONTROL, final=comparison.FINAL, selected=WHALE)
                 if settings.report.enabled:
                     say(f"The report is {own}/report.html")
             if metrics and settings.submit.dir:
@@ -41,10 +46,13 @@ def run(config: str, overrides: Mapping[str, str], *, workdir: str | None, fold:
 
 
 def _submit(images: Path, workdir: "Workdir") -> None:
-    from jaxlesion.commands.predict import predict
+    from jaxlesion.commands.predict import write_predictions
+    from jaxlesion.pipeline.workdir import SUBMISSION_FILE
 
     try:
-        predict([images], model=str(workdir.root), output=workdir.root / "submission.csv", format="isic")
+        write_predictions(
+            [images], str(workdir.root), workdir.root / SUBMISSION_FILE, "isic", workdir.outputs
+        )
     finally:
         workdir.keep()
 

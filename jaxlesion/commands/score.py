@@ -15,6 +15,7 @@ from jaxlesion.evaluation.matching import Truth, scored_images
 from jaxlesion.evaluation.measures import UNDECIDED
 from jaxlesion.reporting import terminal
 from jaxlesion.reporting.predictions import Predictions, read_csv, read_predictions
+from jaxlesion.reporting.words import DECISIONS
 
 # ISIC's scorer gives this image no weight, whatever the truth table says.
 _WEIGHTLESS = "ISIC_0035068"
@@ -26,12 +27,15 @@ def score(
     *,
     groups: Path | None = None,
     against: Path | None = None,
+    decision: str = "class",
     as_json: bool = False,
 ) -> int:
     """Prints the measures of `predictions`, and their paired differences from those of `against`."""
     known, index = _read_truth(truth)
     paths = _named(predictions, against)
-    files = {method: read_predictions(path, known.classes, index) for method, path in paths.items()}
+    files = {method: read_predictions(path, known.classes, index, decision) for method, path in paths.items()}
+    if decision != "class" and all(file.decision != decision for file in files.values()):
+        raise InputError(f"{predictions} has no column {decision}. Leave out --decision.")
     method, other = next(iter(files)), list(files)[1] if against else None
     images, *other_images = (scored_images(known, file.lines, file.path) for file in files.values())
     if other_images and (unpaired := set(images) ^ set(other_images[0])):
@@ -68,7 +72,11 @@ def score(
 
     if as_json:
         facts = {"truth_rows": len(known.rows), "without_prediction": unpredicted}
-        facts_and_notes = facts | {"lesions_from": lesions_from, "notes": notes}
+        facts_and_notes = facts | {
+            "decision": files[method].decision,
+            "lesions_from": lesions_from,
+            "notes": notes,
+        }
         print(json.dumps(results[method] | facts_and_notes, indent=2, allow_nan=False))
         print(*notes, sep="\n", file=sys.stderr)
     else:
@@ -142,5 +150,6 @@ def _file_notes(file: Predictions, truth: Truth, images: list[str], decisions: n
         "rows left out for a weight of 0": (unscored == 0).sum(),
         "rows with a tied maximum, counted as wrong": (decisions == UNDECIDED).sum(),
     }
-    notes = [f"{file.path}, {what}: {count:,}." for what, count in counts.items() if count]
+    notes = [f"{file.path} is decided by {DECISIONS[file.decision]}."]
+    notes += [f"{file.path}, {what}: {count:,}." for what, count in counts.items() if count]
     return notes + ([f"{file.path}, columns not read: {some(file.ignored)}."] if file.ignored else [])

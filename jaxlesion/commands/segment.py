@@ -8,12 +8,13 @@ from PIL import Image, ImageFilter
 
 from jaxlesion.data.images import ImageFile, decode, opened, upright, upright_size
 from jaxlesion.data.intake.files import find_images
-from jaxlesion.data.masks import is_predicted, to_mask, write_predicted
+from jaxlesion.data.masks import to_mask, write_predicted
 from jaxlesion.data.parallel import map_threads
 from jaxlesion.data.reading import Reading
-from jaxlesion.data.sources import Source
-from jaxlesion.errors import InputError, some
+from jaxlesion.errors import some
 from jaxlesion.runtime import process
+from jaxlesion.runtime.files import require_writable
+from jaxlesion.runtime.outputs import Outputs
 from jaxlesion.runtime.progress import say
 
 _OUTLINE_COLOUR = (0, 255, 0)
@@ -21,25 +22,27 @@ _OUTLINE_COLOUR = (0, 255, 0)
 _OUTLINE_WIDTH = 1 / 200
 
 
-def segment(inputs: Sequence[Path], *, model: str, output: Path, outlines: bool) -> int:
+def segment(inputs: Sequence[Path], *, model: str, output: Path, outlines: bool, force: bool = False) -> int:
+    output, outputs = output.expanduser(), Outputs(force)
+    require_writable(output)
     files = find_images(inputs)
     kinds = ("segmentation", "segmentation_outline")[: 1 + outlines]
     targets = {file: [output / f"{file.id}_{kind}.png" for kind in kinds] for file in files}
-    _check_output(output, [path for paths in targets.values() for path in paths])
+    outputs.check(path for paths in targets.values() for path in paths)
     process.start()
     from jaxlesion.pipeline.model_file import load
     from jaxlesion.pipeline.scorer import BLOCK_IMAGES
 
     fitted = load(model)
     fitted.require_localizer()
-    output.mkdir(parents=True, exist_ok=True)
 
     def write(file: ImageFile, field: np.ndarray) -> None:
         with opened(file) as picture:
             mask = Image.fromarray(to_mask(field, upright_size(picture)).astype(np.uint8) * 255)
             pictures = [mask, _outlined(upright(picture), mask)] if outlines else [mask]
-        for path, drawn in zip(targets[file], pictures, strict=True):
-            write_predicted(path, drawn)
+        with outputs.writing() as stage:
+            for path, drawn in zip(targets[file], pictures, strict=True):
+                write_predicted(stage(path), drawn)
 
     reading, whole = Reading(files), []
     for block, pixels in reading.blocks(lambda file: decode(file, fitted.size), BLOCK_IMAGES, "segment"):
@@ -53,17 +56,6 @@ def segment(inputs: Sequence[Path], *, model: str, output: Path, outlines: bool)
         )
     reading.require_all()
     return 0
-
-
-def _check_output(output: Path, targets: Sequence[Path]) -> None:
-    """True masks have the same names as ours."""
-    if output.is_file():
-        raise InputError(f"--output is the file {output}. Name a folder.")
-    if theirs := [path.name for path in targets if path.exists() and not is_predicted(Source(path))]:
-        raise InputError(
-            f"{output} holds {some(theirs, 3)}, which `segment` did not write and would overwrite. "
-            "Name another --output."
-        )
 
 
 def _outlined(image: Image.Image, mask: Image.Image) -> Image.Image:

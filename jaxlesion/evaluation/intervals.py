@@ -3,19 +3,31 @@
 Axes: N images, K classes, B resamples.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxlesion.evaluation import measures
+from jaxlesion.evaluation.resampling import Resamples, resample
 
-# Resamples are measured a few at a time: this many weights stay in the cache, whatever N is.
-_CHUNK_WEIGHTS = 2**17
-
-# Measure to values: [B] for an overall measure, [B, K] for a per-class one.
+# Measure to values. The last axis of a per-class one is K.
 Values = dict[str, np.ndarray]
+
+
+class _Estimate(NamedTuple):
+    """A measure on the sample itself, and `[B, ...]` on the resamples for its lower and its upper bound."""
+
+    value: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+    def less(self, other: "_Estimate") -> "_Estimate":
+        """Paired. On a pseudo-lesion, one method is right and the other is wrong."""
+        if other is self:
+            return _Estimate(*(0 * own for own in self))
+        return _Estimate(self.value - other.value, self.low - other.high, self.high - other.low)
 
 
 def evaluate(
@@ -48,8 +60,7 @@ def evaluate(
     kept = weights > 0
     if not kept.any():
         raise ValueError("There is no image to evaluate.")
-    labels, weights = labels[kept], weights[kept]
-    lesions, strata = _lesions(labels, np.asarray(groups)[kept], classes)
+    labels, groups, weights = labels[kept], np.asarray(groups)[kept], weights[kept]
 
     decided, rankings = {}, {}
     for method, given in scores.items():
@@ -59,26 +70,31 @@ def evaluate(
         decided[method] = np.asarray((decisions or {}).get(method, measures.top_class(rows)))[kept]
         rankings[method] = measures.rank(labels, rows[kept])
 
-    # Row 0 of every array of values is the sample itself, and the other rows are its resamples.
-    chunks: dict[str, list[Values]] = {method: [] for method in scores}
-    for counts in _draws(strata, resamples, seed, len(labels)):
-        drawn = counts.take(lesions, -1) * weights
-        for method in scores:
-            table = measures.confusion(labels, decided[method], len(classes), drawn)
-            chunks[method].append(_measure(table, measures.auc(rankings[method], drawn)))
-    values = {
-        method: {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        for method, parts in chunks.items()
+    def measured(method: str, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        table = measures.confusion(labels, decided[method], len(classes), weights)
+        return table, measures.auc(rankings[method], weights)
+
+    chunks: dict[str, list[tuple[Values, Values]]] = {method: [] for method in scores}
+    for drawn in resample(labels, groups, weights, classes, resamples, seed):
+        for method, own in chunks.items():
+            own.append(_bounds(*measured(method, drawn.weights), drawn))
+    samples = {method: measured(method, weights) for method in scores}
+    estimates = {
+        method: {
+            name: _joined(value, [(low[name], high[name]) for low, high in chunks[method]])
+            for name, value in (_overall(*sample) | _per_class(*sample)).items()
+        }
+        for method, sample in samples.items()
     }
 
     results = {}
-    for method, own in values.items():
-        result = _estimates(own, classes) | _counts(labels, decided[method], lesions, len(classes), weights)
+    for method, found in estimates.items():
+        result: dict[str, Any] = _laid_out(found, classes) | _counts(samples[method][0]) | _sizes(groups)
         for k, name in enumerate(classes):
-            result["per_class"][name] |= _sizes(lesions[labels == k])
+            result["per_class"][name] |= _sizes(groups[labels == k])
         if against is not None:
-            paired = {name: own[name] - values[against][name] for name in own}
-            result["difference"] = {"against": against} | _estimates(paired, classes)
+            paired = {name: value.less(estimates[against][name]) for name, value in found.items()}
+            result["difference"] = {"against": against} | _laid_out(paired, classes)
         results[method] = result | {"classes": list(classes), "resamples": resamples}
     return results
 
@@ -90,77 +106,83 @@ def means(
     classes: Sequence[str],
     resamples: int,
 ) -> dict[str, Any]:
-    """The mean of each `[N]` of `values`, with `intervals` from the resamples that `evaluate` draws."""
-    lesions, strata = _lesions(labels, groups, classes)
-    columns = np.column_stack(list(values.values()))
-    drawn = (counts.take(lesions, -1) for counts in _draws(strata, resamples, 0, len(labels)))
-    averages = np.concatenate([weights @ columns / weights.sum(1, keepdims=True) for weights in drawn])
-    each = dict(zip(values, averages.T, strict=True))
-    intervals = {name: _interval(value) for name, value in each.items()}
-    return {name: _estimate(value) for name, value in each.items()} | {"intervals": intervals}
+    """The mean of each `[N]` of `values`, which lie in [0, 1], with `intervals` as `evaluate` draws them."""
+    columns, chunks = np.column_stack(list(values.values())), []
+    for drawn in resample(labels, groups, np.ones(len(labels)), classes, resamples, 0):
+        total, pseudo = drawn.weights @ columns, drawn.shared.sum((1, 2))[:, None]
+        count = drawn.weights.sum(1, keepdims=True) + pseudo
+        chunks.append((total / count, (total + pseudo) / count))
+    each = dict(zip(values, _unstacked(_joined(columns.mean(0), chunks)), strict=True))
+    intervals = {name: _interval(own) for name, own in each.items()}
+    return {name: _value(own) for name, own in each.items()} | {"intervals": intervals}
 
 
-def _lesions(labels: np.ndarray, groups: np.ndarray, classes: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    """Each image's lesion number, and each lesion's stratum, which rises with the number.
-
-    Numbering by name keeps the resamples the same in any order of rows and classes. A group that spans
-    classes, such as a patient, is one lesion in each, so that no resample loses a class.
-    """
-    strata = np.argsort(np.argsort([name.lower() for name in classes]))[labels]
-    _, numbers = np.unique(groups.astype(str), return_inverse=True)
-    keys, lesions = np.unique(strata * len(labels) + numbers, return_inverse=True)
-    return lesions, keys // len(labels)
+def _per_class(table: np.ndarray, auc: np.ndarray) -> Values:
+    return measures.per_class(table) | {"auc": auc}
 
 
-def _draws(strata: np.ndarray, resamples: int, seed: int, images: int) -> Iterator[np.ndarray]:
-    """How often each lesion counts: once each at first, and then in a few resamples at a time."""
-    chunk = max(1, _CHUNK_WEIGHTS // images)
-    yield np.ones((1, len(strata)))
-    first, end = np.searchsorted(strata, strata, "left"), np.searchsorted(strata, strata, "right")
-    generator = np.random.default_rng(seed)
-    for done in range(0, resamples, chunk):
-        uniform = generator.random((min(chunk, resamples - done), len(strata)))
-        picks = first + (uniform * (end - first)).astype(np.intp)
-        yield np.stack([np.bincount(row, minlength=len(strata)) for row in picks])
-
-
-def _measure(table: np.ndarray, auc: np.ndarray) -> Values:
-    each = measures.per_class(table) | {"auc": auc}
-    macro = measures.macro(table, each)
+def _overall(table: np.ndarray, auc: np.ndarray) -> Values:
+    macro = measures.macro(table, _per_class(table, auc))
     overall = {"accuracy": measures.accuracy(table), "balanced_accuracy": macro["sensitivity"]}
-    return overall | {f"macro_{name}": mean for name, mean in macro.items()} | each
+    return overall | {f"macro_{name}": mean for name, mean in macro.items()}
 
 
-def _estimates(values: Values, classes: Sequence[str]) -> dict[str, Any]:
-    def laid_out(summary: Callable[[np.ndarray], Any]) -> dict[str, Any]:
+def _bounds(table: np.ndarray, auc: np.ndarray, drawn: Resamples) -> tuple[Values, Values]:
+    """Every measure with the pseudo-lesions wrong, and with them right."""
+    low: Values = {}
+    high: Values = {}
+    for measure, wrong in ((_overall, drawn.shared), (_per_class, drawn.each)):
+        right = wrong.sum(-1, keepdims=True) * np.eye(*wrong.shape[1:])
+        positive = table.sum(-1)
+        negative = positive.sum(-1, keepdims=True) - positive
+        pairs = (positive + wrong.sum(-1)) * (negative + wrong.sum(-2)[:, :-1])
+        # A wrong pseudo-lesion wins half as many pairs as the others do, and a right one loses half as many.
+        kept = (1 + positive * negative / np.where(pairs > 0, pairs, np.nan)) / 2
+        low |= measure(table + wrong, auc * kept)
+        high |= measure(table + right, 1 - (1 - auc) * kept)
+    return low, high
+
+
+def _joined(value: np.ndarray, chunks: Sequence[tuple[np.ndarray, np.ndarray]]) -> _Estimate:
+    empty = np.empty((0, *np.shape(value)))
+    return _Estimate(value, *map(np.concatenate, zip((empty, empty), *chunks, strict=True)))
+
+
+def _unstacked(estimate: _Estimate) -> list[_Estimate]:
+    return [_Estimate(*own) for own in zip(estimate.value, estimate.low.T, estimate.high.T, strict=True)]
+
+
+def _laid_out(estimates: Mapping[str, _Estimate], classes: Sequence[str]) -> dict[str, Any]:
+    by_class = {name: _unstacked(own) for name, own in estimates.items() if np.ndim(own.value)}
+
+    def summarised(summary: Callable[[_Estimate], Any]) -> dict[str, Any]:
         each = {
-            label: {name: summary(value[:, k]) for name, value in values.items() if value.ndim == 2}
+            label: {name: summary(own[k]) for name, own in by_class.items()}
             for k, label in enumerate(classes)
         }
-        overall = {name: summary(value) for name, value in values.items() if value.ndim == 1}
+        overall = {name: summary(own) for name, own in estimates.items() if name not in by_class}
         return overall | {"per_class": each}
 
-    return laid_out(_estimate) | {"intervals": laid_out(_interval)}
+    return summarised(_value) | {"intervals": summarised(_interval)}
 
 
-def _estimate(values: np.ndarray) -> float | None:
-    return None if np.isnan(values[0]) else float(values[0])
+def _value(estimate: _Estimate) -> float | None:
+    return None if np.isnan(estimate.value) else float(estimate.value)
 
 
-def _interval(values: np.ndarray) -> list[float] | None:
-    """The central 95% of the resamples in which the measure is defined."""
-    defined = values[1:][~np.isnan(values[1:])]
-    return np.percentile(defined, [2.5, 97.5]).tolist() if len(defined) else None
+def _interval(estimate: _Estimate) -> list[float] | None:
+    if np.isnan(estimate.value) or not len(estimate.low):
+        return None
+    # The last digits depend on the order of the rows.
+    low, high = np.round([np.nanpercentile(estimate.low, 2.5), np.nanpercentile(estimate.high, 97.5)], 9)
+    return [float(min(low, estimate.value)), float(max(high, estimate.value))]
 
 
-def _counts(
-    labels: np.ndarray, decisions: np.ndarray, lesions: np.ndarray, classes: int, weights: np.ndarray
-) -> dict[str, Any]:
-    table = measures.confusion(labels, decisions, classes, weights)
+def _counts(table: np.ndarray) -> dict[str, Any]:
     if (table == table.round()).all():
         table = table.astype(int)
-    return {"confusion": table[:, :-1].tolist(), "undecided": table[:, -1].tolist()} | _sizes(lesions)
+    return {"confusion": table[:, :-1].tolist(), "undecided": table[:, -1].tolist()}
 
 
-def _sizes(lesions: np.ndarray) -> dict[str, int]:
-    return {"images": len(lesions), "lesions": len(np.unique(lesions))}
+def _sizes(groups: np.ndarray) -> dict[str, int]:
+    return {"images": len(groups), "lesions": len(np.unique(groups.astype(str)))}

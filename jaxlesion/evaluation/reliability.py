@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 BINS = 15
-_Z = 1.959964
 
 
 def calibration_error(probabilities: np.ndarray, labels: np.ndarray) -> dict[str, Any]:
@@ -30,20 +30,15 @@ def calibration_error(probabilities: np.ndarray, labels: np.ndarray) -> dict[str
 
 
 def share(hits: np.ndarray, lesions: np.ndarray) -> dict[str, Any]:
-    """The share of images, with Wilson's 95% interval for as many trials as there are lesions.
-
-    Unlike a bootstrap's, this interval has a width when every image is a hit.
-    """
+    """The share of images, with the Clopper-Pearson 95% interval for as many trials as there are lesions."""
     if not len(hits):
         return {"share": None, "interval": None, "images": 0}
     value, trials = float(hits.mean()), len(np.unique(lesions))
-    centre = (value + _Z**2 / (2 * trials)) / (1 + _Z**2 / trials)
-    half = _Z * (value * (1 - value) / trials + _Z**2 / (4 * trials**2)) ** 0.5 / (1 + _Z**2 / trials)
-    return {
-        "share": value,
-        "interval": [max(centre - half, 0.0), min(centre + half, 1.0)],
-        "images": len(hits),
-    }
+
+    def least(share: float) -> float:
+        return float(special.betaincinv(share * trials, (1 - share) * trials + 1, 0.025)) if share else 0.0
+
+    return {"share": value, "interval": [least(value), 1 - least(1 - value)], "images": len(hits)}
 
 
 def coverage(

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxlesion.evaluation.intervals import evaluate
-from jaxlesion.pipeline.comparison import spread
+from jaxlesion.pipeline import calibrating
+from jaxlesion.pipeline.comparison import measured, spread
 from jaxlesion.pipeline.model import WHALE
+from jaxlesion.pipeline.scoring import Scoring
 from jaxlesion.pipeline.selecting import Selecting, outputs
 from jaxlesion.pipeline.workdir import Arrays
 from jaxlesion.runtime.progress import bar
@@ -41,11 +42,11 @@ def summary(selecting: Selecting) -> dict[str, Any]:
     return {"features": len(selecting.head.mask), "slots": slots, "searches": searches}
 
 
-def steps(selecting: Selecting) -> dict[str, np.ndarray]:
-    """Test outputs of a softmax on each network alone, on all of them, and on the controls' subsets."""
-    training, test = (selecting.scoring.on(part).features() for part in ("train", "test"))
+def steps(selecting: Selecting, scoring: Scoring) -> dict[str, np.ndarray]:
+    """The outputs of a softmax on each network alone, on all of them, and on the controls' subsets."""
+    training, features = selecting.scoring.on("train").features(), scoring.features()
     names = [f"{name}_softmax" for name in selecting.scoring.model.extractors]
-    owner = np.repeat(np.arange(len(names)), [block.shape[1] for block in test])
+    owner = np.repeat(np.arange(len(names)), [block.shape[1] for block in features])
     joined = {name: owner == number for number, name in enumerate(names)}
     if len(names) > 1:
         joined["concatenation"] = owner >= 0
@@ -56,7 +57,7 @@ def steps(selecting: Selecting) -> dict[str, np.ndarray]:
         fused |= {name: found["mask"][0] for name, found in _searches(selecting).items() if name != WHALE}
     on_joined = selecting.classifiers("joined", np.stack(list(joined.values())), np.hstack(training))
     on_fused = selecting.classifiers("fused", np.stack(list(fused.values())))
-    results = [*outputs(on_joined, np.hstack(test)), *outputs(on_fused, selecting.fused("test")[0])]
+    results = [*outputs(on_joined, np.hstack(features)), *outputs(on_fused, selecting.fused(scoring.part)[0])]
     return dict(zip([*joined, *fused], results, strict=True))
 
 
@@ -86,12 +87,16 @@ def classifiers(selecting: Selecting) -> tuple[dict[str, np.ndarray], dict[str, 
     return {name: own["scores"] for name, own in found.items()}, seconds
 
 
-def repeats(selecting: Selecting, count: int) -> dict[str, Any]:
+def repeats(selecting: Selecting, test: Scoring, count: int) -> dict[str, Any]:
     """The spread of the test measures, the fitness and the features kept, over searches with other keys."""
-    test, found = selecting.scoring.on("test"), selecting.repeats(count)
-    each = outputs(selecting.classifiers("repeats", found["mask"]), selecting.fused("test")[0])
-    scores = {str(number): test.model.scores(own, WHALE) for number, own in enumerate(each)}
-    results = evaluate(test.labels, scores, test.rows, test.model.classes, resamples=0).values()
+    found = selecting.repeats(count)
+    fitted = selecting.classifiers("repeats", found["mask"])
+
+    def each(scoring: Scoring) -> dict[str, np.ndarray]:
+        return {str(n): own for n, own in enumerate(outputs(fitted, selecting.fused(scoring.part)[0]))}
+
+    probabilities = calibrating.probabilities(selecting.config, test, each, whale=True)
+    results = measured(test, probabilities, test.model.decision.rule, resamples=0).values()
     searches = [
         result | {"kept": int(mask.sum()), "fitness": float(fitness)}
         for result, mask, fitness in zip(results, found["mask"], found["fitness"], strict=True)

@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 
 from jaxlesion.evaluation import measures
-from jaxlesion.evaluation.decision import RULES
 from jaxlesion.evaluation.intervals import evaluate
-from jaxlesion.pipeline.model import WHALE, WITH_DETAILS, Model
 from jaxlesion.pipeline.scoring import Scoring
 from jaxlesion.pipeline.shifts import NO_SHIFT, Shifting
-from jaxlesion.pipeline.workdir import Arrays
+from jaxlesion.posterior.probabilities import RULES
 from jaxlesion.shifting.ensemble import POOLINGS, Scorer, pool, pooled_shares
 
 CONTROL = "unshifted_ensemble"
@@ -53,61 +51,42 @@ def unshifted(scoring: Scoring) -> dict[str, np.ndarray]:
     return {name: outputs[:, 0] for name, outputs in each.items()} | {CONTROL: pooled}
 
 
-def methods(scoring: Scoring, lattice: Scorer | None) -> tuple[dict[str, np.ndarray], Arrays]:
-    """Each method's decision scores, and the shift ensemble's outputs.
-
-    `lattice` is the table of every member on every offset. Without it, only the model's own mode is scored.
-    """
-    model, count = scoring.model, len(scoring.rows)
-    rows, names, pooled = np.arange(count), list(model.networks), unshifted(scoring)
-    if lattice:
+def shift_methods(scoring: Scoring) -> dict[str, np.ndarray]:
+    """The pooled outputs of paper A's methods. Without the table, only the model's own mode is shifted."""
+    model, count, pooled = scoring.model, len(scoring.rows), unshifted(scoring)
+    if scoring.tabled:
+        lattice = scoring.lattice()
         for pooling in POOLINGS:
-            for member, name in enumerate(names):
-                pooled[f"{name}_shifted_{pooling}"] = pool(
-                    [lattice(member, rows, model.shifting.offsets)], pooling
-                )
+            for member, name in enumerate(model.networks):
+                own = lattice(member, np.arange(count), model.shifting.offsets)
+                pooled[f"{name}_shifted_{pooling}"] = pool([own], pooling)
             pooled[f"shifted_ensemble_{pooling}"] = pooled_shares(
                 lattice, count, model.shifting.shares(), pooling
             )
-    shifted = scoring.shifted(lattice)
     if model.shifting.mode != "none":
-        pooled["shifted_ensemble"] = shifted["pooled"]
-    scores = {name: model.decision.scores(values) for name, values in pooled.items()}
-    if model.folds[0].head:
-        scores[WHALE] = model.scores(scoring.using(WHALE).outputs()["pooled"], WHALE)
-    final = scoring.outputs(shifted)["pooled"]
-    scores[FINAL] = model.scores(final)
-    if model.folds[0].odds:
-        scores[FINAL + WITH_DETAILS] = model.scores(model.weigh(final, scoring.fold.details(scoring.rows)))
-    if model.decision.rule == "accuracy":
-        other = dataclasses.replace(model.decision, rule="balanced_accuracy")
-        scores[f"{FINAL}_for_balanced_accuracy"] = dataclasses.replace(model, decision=other).scores(final)
-    else:
-        scores[f"{FINAL}_for_accuracy"] = model.calibration.probabilities(model.decision, final)
-    return scores, shifted
+        pooled["shifted_ensemble"] = scoring.shifted()["pooled"]
+    return pooled
 
 
-def _partition_scores(
-    model: Model, shifting: Shifting, table: Scorer, images: int, draws: int
-) -> list[np.ndarray]:
-    return [
-        model.decision.scores(pooled_shares(table, images, shifting.shares(draw), shifting.pooling))
-        for draw in range(draws)
-    ]
+def measured(
+    scoring: Scoring, probabilities: Mapping[str, np.ndarray], rule: str, **options: Any
+) -> dict[str, dict[str, Any]]:
+    """`evaluate`, of the classes that `rule` derives from each method's probabilities."""
+    model, groups = scoring.model, scoring.fold.groups(scoring.part)
+    decisions = {name: model.posterior.decide(own, rule) for name, own in probabilities.items()}
+    results = evaluate(scoring.labels, probabilities, groups, model.classes, decisions=decisions, **options)
+    return {name: result | {"decision": RULES[rule]} for name, result in results.items()}
 
 
-def partitions(scoring: Scoring, lattice: Scorer, draws: int) -> dict[str, dict]:
-    """For each pooling, the spread of the shifted ensemble's measures over random partitions."""
-    model, labels = scoring.model, scoring.labels
-    spreads = {}
-    for pooling in POOLINGS:
-        shifting = dataclasses.replace(model.shifting, pooling=pooling)
-        scores = _partition_scores(model, shifting, lattice, len(labels), draws)
-        results = evaluate(
-            labels, {str(n): s for n, s in enumerate(scores)}, scoring.rows, model.classes, resamples=0
-        )
-        spreads[f"shifted_ensemble_{pooling}"] = spread(list(results.values()))
-    return spreads
+def _over_partitions(shifting: Shifting, table: Scorer, images: int, draws: int) -> list[np.ndarray]:
+    return [pooled_shares(table, images, shifting.shares(draw), shifting.pooling) for draw in range(draws)]
+
+
+def partition_outputs(scoring: Scoring, pooling: str, draws: int) -> dict[str, np.ndarray]:
+    """The shifted ensemble's pooled outputs under each of `draws` random partitions."""
+    shifting = dataclasses.replace(scoring.model.shifting, pooling=pooling)
+    each = _over_partitions(shifting, scoring.lattice(), len(scoring.rows), draws)
+    return {str(number): own for number, own in enumerate(each)}
 
 
 def sweep(
@@ -123,9 +102,9 @@ def sweep(
     ]
     cells = [cell for cell in cells if len(cell.offsets) >= cell.members]
     table = scoring.table("sweep", np.unique(np.concatenate([cell.offsets for cell in cells]), axis=0))
-    rows = []
+    rows, weights = [], model.using(method="shifting").posterior.weights(model.decision.rule)
     for cell in cells:
-        decisions = map(measures.top_class, _partition_scores(model, cell, table, len(labels), draws))
+        decisions = [(own * weights).argmax(1) for own in _over_partitions(cell, table, len(labels), draws)]
         tables = np.stack([measures.confusion(labels, decided, len(model.classes)) for decided in decisions])
         row = {"rho": cell.rho, "stride": cell.stride, "shifts": len(cell.offsets)}
         for name, summary in itertools.product(RULES, POOLINGS):

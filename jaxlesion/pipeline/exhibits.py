@@ -20,10 +20,10 @@ _MISTAKES, _LOCATED = 8, 3
 
 def gather(config: ConfigDict, test: Scoring, predicted: Prediction) -> Arrays:
     """Pictures are made for the first split alone, and kept in the workdir."""
-    found: Arrays = {"labels": test.labels, "scores": predicted.scores}
+    found: Arrays = {"labels": test.labels, "probabilities": predicted.probabilities}
     if not (config.report.enabled and config.report.images) or test.fold.number:
         return found
-    model, decided = test.model, predicted.scores.argmax(1)
+    model, decided = test.model, predicted.probabilities.argmax(1)
     names = test.fold.catalog.rows["image"].to_numpy(str)
     sureness = predicted.probabilities[np.arange(len(decided)), decided]
     wrong = np.flatnonzero(decided != test.labels)
@@ -38,11 +38,13 @@ def gather(config: ConfigDict, test: Scoring, predicted: Prediction) -> Arrays:
         }
     if model.shifting.mode != "none":
         # The closest call, since the lattice of an easy image has one colour.
-        closest = int(np.diff(np.sort(predicted.scores)[:, -2:]).argmin())
+        closest = int(np.diff(np.sort(predicted.probabilities)[:, -2:]).argmin())
         row, stamp = test.rows[closest], {"row": closest, "shifting": dataclasses.asdict(model.shifting)}
         lattice = test.cached("one-lattice", stamp, lambda: _lattice(test, row))
         found["lattice"] = lattice | {
-            "decided": (lattice["outputs"] * model.decision.weights).argmax(-1),
+            "decided": (
+                lattice["outputs"] * model.using(method="shifting").posterior.weights("accuracy")
+            ).argmax(-1),
             "members": list(model.networks),
             "image": names[row],
             "truth": test.labels[closest],

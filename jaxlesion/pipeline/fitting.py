@@ -7,17 +7,17 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from jaxlesion.evaluation import measures
-from jaxlesion.evaluation.decision import Decision
-from jaxlesion.evaluation.odds import fit_odds
 from jaxlesion.pipeline import members
 from jaxlesion.pipeline.config import reading_options
 from jaxlesion.pipeline.dataset import Fold
 from jaxlesion.pipeline.localizing import Localizing
-from jaxlesion.pipeline.model import Fitted, Model
+from jaxlesion.pipeline.model import WHALE, Fitted, Model
 from jaxlesion.pipeline.scoring import Scoring
 from jaxlesion.pipeline.selecting import Selecting
 from jaxlesion.pipeline.shifts import Shifting
 from jaxlesion.pipeline.workdir import Stamp, Workdir
+from jaxlesion.posterior.decision import Decision
+from jaxlesion.posterior.odds import fit_odds
 from jaxlesion.training.sampling import class_prior
 
 
@@ -42,7 +42,7 @@ def fit(
 ) -> Fit:
     """`final` is a method, or "validation" for the one that does better there."""
     model = _assemble(config, trained, localizing, fold, workdir)
-    test = Scoring(model, fold, "test", workdir, stamp)
+    test = Scoring(model, fold, "test", workdir, stamp, config.shifting.table)
     if not config.whale.enabled:
         return Fit(test, None, {})
     selecting = Selecting(config, test)
@@ -67,7 +67,8 @@ def _compare(selecting: Selecting) -> dict[str, float]:
     model = validation.model
 
     def measure(method: str, outputs: np.ndarray) -> float:
-        decided = measures.top_class(model.scores(outputs, method))
+        posterior = model.decision.uncalibrated(whale=method == WHALE)
+        decided = posterior.decide(posterior.probabilities(outputs), model.decision.rule)
         table = measures.confusion(validation.labels, decided, len(model.classes))
         return float(getattr(measures, model.decision.rule)(table))
 

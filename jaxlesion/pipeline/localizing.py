@@ -20,7 +20,7 @@ from jaxlesion.pipeline import members
 from jaxlesion.pipeline.dataset import Fold
 from jaxlesion.pipeline.lesions import Localization, crops, decoded_sizes
 from jaxlesion.pipeline.scorer import BLOCK_IMAGES
-from jaxlesion.pipeline.stored import Stored
+from jaxlesion.pipeline.store import Parts, Store, over_blocks
 from jaxlesion.pipeline.workdir import Arrays, Stamp, Workdir
 from jaxlesion.runtime.progress import say
 
@@ -30,6 +30,8 @@ FEWEST_MASKS = 10
 # About 100 passes, so that a small set does not take as long as a large one.
 _MOST_STEPS_AN_IMAGE = 12
 _KEPT_MASK_BYTES = 1 << 30
+# Raise these with any change to how the localizer is fitted, and to what a pass over the images gives.
+_FIT_VERSION, _PASS_VERSION = 1, 2
 
 
 def localization(config: ConfigDict) -> Localization:
@@ -56,8 +58,7 @@ class Localizing:
     @functools.cached_property
     def variables(self) -> Variables:
         stamp = members.localizer_stamp(self.config) | {"masks": self.fold.masks.fingerprint(self.taught)}
-        stored = self._stored("localizer", stamp)
-        return stored.get(lambda: self._fit(stored))
+        return self._cached("localizer", stamp, _FIT_VERSION, self._fit)
 
     def cropped_pixels(self) -> Callable[[np.ndarray], np.ndarray]:
         """From training or validation rows to their crops."""
@@ -96,7 +97,7 @@ class Localizing:
         labels, groups = catalog.labels[rows[known]], self.fold.groups(part)[known]
         return counts | means(values, labels, groups, catalog.classes, self.config.evaluate.resamples)
 
-    def _fit(self, stored: Stored) -> Variables:
+    def _fit(self, parts: Parts) -> Variables:
         size, network, taught = self.config.data.size, self.localization.network, self.taught
         rows, images = taught if len(taught) else self.fold.rows("train"), self.fold.images[size]
         say(f"The localizer learns from {len(rows):,} {'masks' if len(taught) else 'images, without masks'}.")
@@ -114,8 +115,8 @@ class Localizing:
             len(rows),
             (lambda positions: np.stack(list(map(mask, rows[positions])))) if len(taught) else None,
             steps=min(self.config.localize.steps, _MOST_STEPS_AN_IMAGE * len(rows)),
-            resumed=stored.part("state"),
-            save=functools.partial(stored.save_part, "state"),
+            resumed=parts.read("state"),
+            save=functools.partial(parts.save, "state"),
         )
 
     def _pass(
@@ -126,9 +127,13 @@ class Localizing:
         def at(rows: np.ndarray) -> Arrays:
             return one_block(rows, self.localization.locate(variables, images[rows]))
 
-        stamp = stamp | self.localization.stamp(variables)
-        return self._stored(f"located-{name}", stamp).over_blocks(f"locate, {name}", at, rows, BLOCK_IMAGES)
+        compute = over_blocks(f"locate, {name}", at, rows, BLOCK_IMAGES)
+        return self._cached(
+            f"located-{name}", stamp | self.localization.stamp(variables), _PASS_VERSION, compute
+        )
 
-    def _stored(self, name: str, stamp: Stamp) -> Stored:
-        stamp = self.stamp | {"size": self.config.data.size} | stamp
-        return Stored(self.workdir, f"fold{self.fold.number}-{name}", stamp)
+    def _cached(self, name: str, settings: Stamp, version: int, compute: Callable[[Parts], Arrays]) -> Arrays:
+        inputs = self.stamp | {"size": self.config.data.size}
+        return Store(self.workdir).cached(
+            f"fold{self.fold.number}-{name}", settings, inputs, version, compute
+        )

@@ -1,5 +1,6 @@
 """The training stage: each member of the ensemble, on each split."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -11,20 +12,31 @@ from pathlib import Path
 import numpy as np
 from ml_collections import ConfigDict
 
-from jaxlesion.errors import InputError
+from jaxlesion.errors import DamagedError, InputError
 from jaxlesion.models import weights
 from jaxlesion.models.network import Variables
 from jaxlesion.models.zoo import ARCHITECTURES, PUBLISHED
 from jaxlesion.pipeline.config import for_network
 from jaxlesion.pipeline.dataset import Fold
-from jaxlesion.pipeline.tensors import load_tree, save_tree
-from jaxlesion.pipeline.workdir import WEIGHTS_FILE, Stamp, Workdir, has_work, read_json, require_same
+from jaxlesion.pipeline.tensors import fingerprint, load_tree, save_tree
+from jaxlesion.pipeline.workdir import (
+    MODEL_FILE,
+    WEIGHTS_FILE,
+    Stamp,
+    Workdir,
+    has_work,
+    read_json,
+    require_same,
+)
 from jaxlesion.runtime.cluster import led
 from jaxlesion.runtime.files import write_json
+from jaxlesion.runtime.progress import say
 from jaxlesion.training.feeding import Rows
 from jaxlesion.training.recipe import Augmentation, Recipe
 
 _NAMED_STARTS = ("imagenet", "random")
+_WEIGHTS = "weights.fingerprint"
+_HISTORY = {"chosen_epoch", "loss", "validation"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,7 +125,12 @@ def is_trained(member: Member, workdir: Workdir, fold: int) -> bool:
     """Raises if the workdir holds this member trained, wholly or partly, in another way."""
     folder = workdir.member(fold, member.name)
     if has_work(folder):
-        require_same(read_json(folder / "stamp.json"), member.stamp, f"{folder} was trained")
+        if not (stamp := read_json(folder / "stamp.json")):
+            raise InputError(
+                f"{folder}/stamp.json is missing or damaged, so it is not known how that member was trained. "
+                "Restore it, or delete its folder to train it again."
+            )
+        require_same(stamp, member.stamp, f"{folder} was trained")
     return (folder / WEIGHTS_FILE).exists()
 
 
@@ -176,11 +193,59 @@ def fit(
 @led
 def _finish(folder: Path, variables: Variables, history: dict, workdir: Workdir) -> None:
     write_json(folder / "history.json", history)
+    _record_weights(folder, variables)
     save_tree(folder / WEIGHTS_FILE, variables)
     shutil.rmtree(folder / "checkpoints")
     workdir.keep()
 
 
+def _record_weights(folder: Path, variables: Variables) -> None:
+    write_json(folder / "stamp.json", read_json(folder / "stamp.json") | {_WEIGHTS: fingerprint(variables)})
+
+
 @led
 def trained_variables(member: Member, workdir: Workdir, fold: int) -> Variables:
-    return load_tree(workdir.member(fold, member.name) / WEIGHTS_FILE)[0]
+    """Damaged weights are restored from the workdir's model, if that holds the same ones."""
+    folder, model = workdir.member(fold, member.name), workdir.root / MODEL_FILE
+    path, recorded = folder / WEIGHTS_FILE, read_json(folder / "stamp.json").get(_WEIGHTS)
+    own = _readable(path)
+    if own and fingerprint(own) == recorded:
+        return own
+    copy = _readable(model).get(str(fold), {}).get("members", {}).get(member.name)
+    if copy and fingerprint(copy) == recorded:
+        say(f"{path} is damaged, and is restored from {model}.")
+        save_tree(path, copy)
+        return copy
+    # Workdir format 1 has no record, so the two copies can only vouch for each other.
+    if own and not recorded and fingerprint(copy or own) == fingerprint(own):
+        _record_weights(folder, own)
+        return own
+    doubt = f", or else {model} is, since they differ" if own and not recorded else ""
+    raise InputError(
+        f"{path} is damaged{doubt}. Restore the damaged file, or delete it to have it made again."
+    )
+
+
+def _readable(path: Path) -> dict:
+    try:
+        return load_tree(path)[0]
+    except (DamagedError, FileNotFoundError):
+        return {}
+
+
+@led
+def histories(names: Sequence[str], workdir: Workdir, fold: int) -> dict[str, dict]:
+    """Each member's training curves. Lost ones are taken from the earlier results, or else left out."""
+    earlier = {}
+    with contextlib.suppress(LookupError, TypeError):
+        earlier = read_json(workdir.root / "metrics.json")["splits"][fold]["training"]
+    found = {}
+    for name in names:
+        path = workdir.member(fold, name) / "history.json"
+        if (own := read_json(path)).keys() >= _HISTORY:
+            found[name] = own
+        elif name in earlier:
+            write_json(path, found.setdefault(name, earlier[name]))
+        else:
+            say(f"{path} is missing or damaged, so the results lack that member's training curves.")
+    return found

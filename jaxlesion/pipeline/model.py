@@ -16,10 +16,6 @@ from jaxlesion.data.intake.details import given_details
 from jaxlesion.data.masks import to_mask
 from jaxlesion.data.signatures import among, signatures
 from jaxlesion.errors import InputError
-from jaxlesion.evaluation.calibration import Calibration, borrowed
-from jaxlesion.evaluation.decision import Decision
-from jaxlesion.evaluation.familiarity import Familiar
-from jaxlesion.evaluation.odds import Odds
 from jaxlesion.models.network import Variables
 from jaxlesion.pipeline.head import Head
 from jaxlesion.pipeline.lesions import Localization, crops, decoded_sizes
@@ -29,6 +25,12 @@ from jaxlesion.pipeline.settings import METHODS, SHIFT_MODES
 from jaxlesion.pipeline.shifts import Shifting, unshifted
 from jaxlesion.pipeline.tensors import fingerprint
 from jaxlesion.pipeline.workdir import Arrays
+from jaxlesion.posterior.calibration import borrowed
+from jaxlesion.posterior.conformal import fewest_lesions
+from jaxlesion.posterior.decision import Decision
+from jaxlesion.posterior.odds import Odds
+from jaxlesion.posterior.ood import Familiar, contrast
+from jaxlesion.posterior.probabilities import Posterior
 from jaxlesion.runtime import mesh
 from jaxlesion.shifting.ensemble import Scorer
 
@@ -46,14 +48,14 @@ Block = tuple[np.ndarray, ...]
 class Fitted:
     """What was fitted on one split, and which of `METHODS` was chosen there.
 
-    `calibrations` is by `Model.modes`. `trained` holds the training images' signatures.
+    `posteriors` is by `Model.modes`. `trained` holds the training images' signatures.
     """
 
     members: dict[str, Variables]
     localizer: Variables = dataclasses.field(default_factory=dict)
     head: Head | None = None
     method: str = "shifting"
-    calibrations: dict[str, Calibration] = dataclasses.field(default_factory=dict)
+    posteriors: dict[str, Posterior] = dataclasses.field(default_factory=dict)
     familiar: Familiar | None = None
     trained: np.ndarray | None = None
     odds: Odds | None = None
@@ -161,53 +163,43 @@ class Model:
             outputs, rows = self._outputs(block), slice(done, done := done + len(block[0]))
             if details:
                 outputs["pooled"] = self.weigh(outputs["pooled"], details(rows))
-            results.append(self.conclude(outputs, self.textures(block), signatures(block[0])))
+            results.append(
+                self.conclude(outputs, self.textures(block), contrast(block[0]), signatures(block[0]))
+            )
         return joined(results, self.classes)
 
-    def scores(self, pooled: Any, method: str | None = None) -> Any:
-        """Decision scores. The whale method takes no lean: its subset was searched for without one."""
-        methods = {method} if method else {fold.method for fold in self.folds}
-        return dataclasses.replace(self.decision, lean=self.decision.lean * (methods != {WHALE})).scores(
-            pooled
-        )
+    def judge(self, outputs: Arrays, textures: Sequence[Any], contrasts: Any) -> dict[str, Any]:
+        """All that follows from `pool`, each split's textures and the contrast, in NumPy or JAX."""
+        known = [
+            (fold.familiar, own) for fold, own in zip(self.folds, textures, strict=True) if fold.familiar
+        ]
+        far: Any = sum(familiar.distances(own) for familiar, own in known) > len(known)
+        unfamiliar = far | known[0][0].is_blank(contrasts)
+        answers = self.posterior.answers(outputs["pooled"], unfamiliar, self.decision.rule)
+        agreeing = outputs["votes"][np.arange(len(unfamiliar)), answers["label"]]
+        return answers | {"disagreement": 1 - agreeing, "shifts": outputs["shifts"]}
 
-    def judge(self, pooled: Any, textures: Sequence[Any]) -> dict[str, Any]:
-        """All that follows from the pooled outputs and each split's textures, in NumPy or in JAX."""
-        calibration, scores = self.calibration, self.scores(pooled)
-        probabilities, decided = calibration.probabilities(self.decision, pooled), scores.argmax(1)
-        pairs = zip(self.folds, textures, strict=True)
-        distance: Any = sum(f.familiar.distances(own) for f, own in pairs if f.familiar) / len(self.folds)
-        judged = {
-            "label": decided,
-            "scores": scores,
-            "probabilities": probabilities,
-            "set": calibration.sets(probabilities, decided, distance > 1),
-            "unfamiliar": distance > 1,
-        }
-        if calibration.positive is not None:
-            judged["over_threshold"] = (
-                probabilities[:, calibration.positive] >= calibration.positive_threshold
-            )
-        return judged
-
-    def conclude(self, outputs: Arrays, textures: Sequence[np.ndarray], signed: np.ndarray) -> Prediction:
-        judged = self.judge(outputs["pooled"], textures)
+    def conclude(
+        self, outputs: Arrays, textures: Sequence[np.ndarray], contrasts: np.ndarray, signed: np.ndarray
+    ) -> Prediction:
+        judged = self.judge(outputs, textures, contrasts)
         ranked = zip(np.argsort(-judged["probabilities"], 1, "stable").tolist(), judged["set"], strict=True)
         return Prediction(
             classes=self.classes,
             labels=tuple(self.classes[index] for index in judged["label"]),
+            balanced_labels=tuple(self.classes[index] for index in judged["balanced_label"]),
             probabilities=judged["probabilities"],
             scores=judged["scores"],
             sets=tuple(tuple(self.classes[k] for k in order if kept[k]) for order, kept in ranked),
             over_threshold=judged.get("over_threshold"),
-            disagreement=outputs["disagreement"],
-            shifts=outputs["shifts"],
+            disagreement=judged["disagreement"],
+            shifts=judged["shifts"],
             unfamiliar=judged["unfamiliar"],
             trained_on=np.any([among(signed, f.trained) for f in self.folds if f.trained is not None], 0),
         )
 
     def pool(self, score: Scorer, images: int) -> Arrays:
-        return self.shifting.pool(score, images, self.decision.weights)
+        return self.shifting.pool(score, images, self.decision.weights, self.posterior.weights("accuracy"))
 
     def scorer(self, block: Block, *, whole_lattices: bool = False) -> Scorer:
         members = [
@@ -249,28 +241,42 @@ class Model:
         return [(WHALE if fold.method == WHALE else self.shifting.mode) + ending for fold in self.folds]
 
     @functools.cached_property
-    def calibration(self) -> Calibration:
+    def posterior(self) -> Posterior:
         """A shift mode that was not calibrated borrows from the run's own, and an average from its splits."""
+        (first, *others), (mode, *_) = self.folds, self.modes
+        if not first.posteriors:
+            return self.decision.uncalibrated(whale=first.method == WHALE)
+        if not others and mode in first.posteriors:
+            return first.posteriors[mode]
         pairs = zip(self.folds, self.modes, strict=True)
-        each = [f.calibrations.get(mode, next(iter(f.calibrations.values()))) for f, mode in pairs]
-        return each[0] if len(each) == 1 and self.modes[0] in self.folds[0].calibrations else borrowed(each)
+        return borrowed([f.posteriors.get(own, next(iter(f.posteriors.values()))) for f, own in pairs])
 
     @property
     def caveat(self) -> str:
-        """Where the prediction sets have no guarantee, and why. Empty if they have one for every class."""
-        calibration, (mode, *others) = self.calibration, self.modes
-        if not sum(calibration.lesions):
-            return "The run had no calibration rows: nothing is calibrated, and sets hold all classes."
+        """Where the sets have no guarantee or there is no threshold, and why. Empty if all is guaranteed."""
+        posterior, (mode, *others), positive = self.posterior, self.modes, self.posterior.positive
+        lacks = "" if positive is None else f", and there is no threshold for {self.classes[positive]}"
+        if not sum(posterior.lesions):
+            return f"The run had no calibration rows: nothing is calibrated, sets hold all classes{lacks}."
         if others:
-            return "The model averages several splits, which was not calibrated: its sets have no guarantee."
-        if mode not in self.folds[0].calibrations:
+            return f"An average of several splits is not calibrated: its sets have no guarantee{lacks}."
+        if mode not in self.folds[0].posteriors:
             mode = mode.removesuffix(WITH_DETAILS)
             return (
-                f"The shift mode {mode} was not calibrated, so its sets have no guarantee. "
+                f"The shift mode {mode} was not calibrated, so its sets have no guarantee{lacks}. "
                 f"Repeat the run with --config.confidence.modes={mode}."
             )
-        few = [name for name, sure in zip(self.classes, calibration.guaranteed, strict=True) if not sure]
-        return f"Sets have no guarantee for {', '.join(few)}: too few calibration lesions." if few else ""
+        few = [name for name, sure in zip(self.classes, posterior.guaranteed, strict=True) if not sure]
+        caveats = (
+            [f"Sets have no guarantee for {', '.join(few)}: too few calibration lesions."] if few else []
+        )
+        if positive is not None and posterior.positive_threshold is None:
+            caveats.append(
+                f"There is no threshold for {self.classes[positive]}: to guarantee a sensitivity of "
+                f"{100 * posterior.sensitivity:g}% takes {fewest_lesions(posterior.sensitivity)} calibration "
+                f"lesions, and it has too few ({posterior.lesions[positive]})."
+            )
+        return " ".join(caveats)
 
     @property
     def cropped(self) -> bool:
@@ -293,14 +299,15 @@ class Model:
 
     def _outputs(self, block: Block) -> Arrays:
         """As `pool`, with the splits' mean outputs, each by its own method."""
-        outputs, found = [], unshifted(len(block[0]))
+        outputs, found = [], {}
         if model := self._by_method.get("shifting"):
-            found = model.pool(model.scorer(block), len(block[0]))
+            found = self.pool(model.scorer(block), len(block[0]))
             outputs += [found["pooled"]] * len(model.folds)
         if model := self._by_method.get(WHALE):
             pairs = zip(model.folds, model.features(block), strict=True)
             outputs += [fold.head.outputs(features) for fold, features in pairs if fold.head]
-        return found | {"pooled": np.mean(outputs, 0)}
+        pooled = np.mean(outputs, 0)
+        return unshifted(pooled) | found | {"pooled": pooled}
 
     @functools.cached_property
     def _by_method(self) -> dict[str, "Model"]:

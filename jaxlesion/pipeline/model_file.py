@@ -5,22 +5,23 @@ import os
 from pathlib import Path
 from typing import Any
 
-from jaxlesion.errors import InputError
-from jaxlesion.evaluation.calibration import Calibration
-from jaxlesion.evaluation.decision import Decision
-from jaxlesion.evaluation.familiarity import Familiar
-from jaxlesion.evaluation.odds import Odds
+from jaxlesion.errors import DamagedError, InputError
 from jaxlesion.pipeline.head import Head
 from jaxlesion.pipeline.lesions import Localization
 from jaxlesion.pipeline.model import Fitted, Model
 from jaxlesion.pipeline.shifts import Shifting
-from jaxlesion.pipeline.tensors import load_tree, save_tree
+from jaxlesion.pipeline.tensors import CHECKSUM, load_tree, save_tree
 from jaxlesion.pipeline.workdir import MODEL_FILE, require_known_format
+from jaxlesion.posterior.conformal import fewest_lesions
+from jaxlesion.posterior.decision import Decision
+from jaxlesion.posterior.odds import Odds
+from jaxlesion.posterior.ood import Familiar
+from jaxlesion.posterior.probabilities import Posterior
 from jaxlesion.runtime.buckets import fetched, is_remote
 from jaxlesion.selection.fusion import Fusion
 from jaxlesion.selection.softmax import Softmax
 
-FORMAT = 1
+FORMAT = 2
 
 
 def describe(model: Model) -> dict[str, Any]:
@@ -31,7 +32,7 @@ def describe(model: Model) -> dict[str, Any]:
         "format": FORMAT,
         **fields,
         "methods": [fold.method for fold in model.folds],
-        "calibrations": [{m: dataclasses.asdict(c) for m, c in f.calibrations.items()} for f in model.folds],
+        "calibrations": [{m: dataclasses.asdict(c) for m, c in f.posteriors.items()} for f in model.folds],
         "odds": [fold.odds and fold.odds.logs for fold in model.folds],
     }
 
@@ -50,10 +51,14 @@ def load(path: str | os.PathLike[str]) -> Model:
             f"There is no model at {file}. Name the workdir of a run that has finished training."
         )
     tree, fields = load_tree(file)
-    if not fields:
+    if not isinstance(fields.get("format"), int):
         raise InputError(f"{file} is not a jaxlesion model. Name a workdir, or its {MODEL_FILE}.")
     require_known_format(fields["format"], FORMAT, file)
     try:
+        if fields["format"] == 1:
+            fields = _from_format_1(fields)
+        elif CHECKSUM not in fields:
+            raise KeyError(CHECKSUM)
         decision, localization = fields["decision"], fields["localization"]
         return Model(
             classes=tuple(fields["classes"]),
@@ -71,8 +76,21 @@ def load(path: str | os.PathLike[str]) -> Model:
             ),
             named=fields["named"],
         )
-    except KeyError as error:
-        raise InputError(f"{file} lacks {error}. Repeat its run, which writes it again.") from error
+    except (KeyError, TypeError, IndexError) as error:
+        raise DamagedError(file, f"{type(error).__name__}: {error}") from error
+
+
+def _from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
+    """The same probabilities. A threshold without a guarantee is dropped."""
+    shares = {name: fields["decision"][name] for name in ("prior", "prevalence")}
+
+    def upgraded(calibration: dict[str, Any]) -> dict[str, Any]:
+        own = Posterior(**shares, **calibration)
+        sure = own.positive is not None and own.lesions[own.positive] >= fewest_lesions(own.sensitivity)
+        return dataclasses.asdict(own.screening(own.positive_threshold if sure else None))
+
+    calibrations = [{mode: upgraded(own) for mode, own in fold.items()} for fold in fields["calibrations"]]
+    return fields | {"calibrations": calibrations}
 
 
 def _tree(fold: Fitted) -> dict[str, Any]:
@@ -96,7 +114,7 @@ def _fitted(tree: dict[str, Any], method: str, calibrations: dict[str, Any], odd
         localizer=tree.get("localizer", {}),
         head=head,
         method=method,
-        calibrations={mode: Calibration(**fields) for mode, fields in calibrations.items()},
+        posteriors={mode: Posterior(**fields) for mode, fields in calibrations.items()},
         familiar=Familiar(**tree["familiar"]),
         trained=tree["trained"],
         odds=Odds(odds) if odds else None,

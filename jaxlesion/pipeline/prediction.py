@@ -14,12 +14,13 @@ class Prediction:
     """For N images and the K `classes`.
 
     Attributes:
-        labels: the decided classes.
-        probabilities: `[N, K]`, calibrated.
-        scores: `[N, K]`, whose argmax is the decision.
+        labels: the most probable classes.
+        balanced_labels: the classes that are most probable for their prevalence.
+        probabilities: `[N, K]`, calibrated. All other answers derive from these.
+        scores: `[N, K]`, for the ISIC format. Their argmax is the class under the run's `evaluate.rule`.
         sets: for each image, the classes that cannot be ruled out, from the most probable down.
         over_threshold: whether the class that is screened for reaches its threshold. None if there is none.
-        disagreement: the share of the scored views that decide otherwise. NaN for the whale method.
+        disagreement: the share of the views whose most probable class is another. NaN for the whale method.
         shifts: how many shifts were scored.
         unfamiliar: whether the image is unlike the training images.
         trained_on: whether it is one of them.
@@ -27,6 +28,7 @@ class Prediction:
 
     classes: tuple[str, ...]
     labels: tuple[str, ...]
+    balanced_labels: tuple[str, ...]
     probabilities: np.ndarray
     scores: np.ndarray
     sets: tuple[tuple[str, ...], ...]
@@ -36,11 +38,12 @@ class Prediction:
     unfamiliar: np.ndarray
     trained_on: np.ndarray
 
-    def table(self, images: Sequence[str]) -> pd.DataFrame:
+    def table(self, images: Sequence[str], paths: Sequence[str] | None = None) -> pd.DataFrame:
         """As `predict` writes it, for images of these names."""
         columns = {
             "image": images,
             "class": self.labels,
+            "balanced_class": self.balanced_labels,
             **{f"p_{name}": own for name, own in zip(self.classes, self.probabilities.T, strict=True)},
             "set": ["|".join(names) for names in self.sets],
             "over_threshold": self.over_threshold,
@@ -48,6 +51,7 @@ class Prediction:
             "shifts": self.shifts,
             "unfamiliar": self.unfamiliar,
             "trained_on": self.trained_on,
+            "path": paths,
         }
         return pd.DataFrame({name: values for name, values in columns.items() if values is not None})
 
@@ -55,7 +59,9 @@ class Prediction:
 def joined(parts: Sequence[Prediction], classes: tuple[str, ...]) -> Prediction:
     if not parts:
         table, flags = np.empty((0, len(classes))), np.empty(0, bool)
-        return Prediction(classes, (), table, table, (), None, np.empty(0), np.empty(0, int), flags, flags)
+        return Prediction(
+            classes, (), (), table, table, (), None, np.empty(0), np.empty(0, int), flags, flags
+        )
 
     def join(name: str) -> Any:
         values = [getattr(part, name) for part in parts]

@@ -11,6 +11,7 @@ from jaxlesion.localization.crop import crop
 from jaxlesion.localization.localizer import locate
 from jaxlesion.pipeline.model import WHALE, Fitted, Model
 from jaxlesion.pipeline.scorer import features_of, softmax_of, textures_of
+from jaxlesion.posterior.ood import contrast
 from jaxlesion.shifting.traced import traced_ensemble
 from jaxlesion.shifting.views import default_chunk
 
@@ -31,14 +32,15 @@ def _shifted(model: Model, folds: Sequence[tuple[Fitted, jax.Array]]) -> dict[st
         ]
         return jnp.mean(jnp.stack(each), 0)
 
-    pooled, used, disagreement = traced_ensemble(
+    pooled, used, votes = traced_ensemble(
         score,
         model.shifting.views,
         model.shifting.pooling,
         model.decision.weights,
         model.shifting.confidence if mode == "adaptive" else None,
+        model.posterior.weights("accuracy"),
     )
-    return {"pooled": pooled, "shifts": used * (mode != "none"), "disagreement": disagreement}
+    return {"pooled": pooled, "shifts": used * (mode != "none"), "votes": votes}
 
 
 def _one_image(model: Model, block: Sequence[jax.Array]) -> dict[str, jax.Array]:
@@ -50,7 +52,7 @@ def _one_image(model: Model, block: Sequence[jax.Array]) -> dict[str, jax.Array]
         lesions = locate(model.require_localizer().localizer, fold.localizer, block[0])
         return crop(block[-1], lesions.boxes, model.size)
 
-    outputs, found = [], {"shifts": jnp.int32(0), "disagreement": jnp.float32(np.nan)}
+    outputs, found = [], {"shifts": jnp.int32(0), "votes": jnp.full(len(model.classes), np.nan)}
     if shifting := [(fold, seen_by(fold)) for fold in model.folds if fold.method != WHALE]:
         found = _shifted(model, shifting)
         outputs += [found.pop("pooled")[None]] * len(shifting)
@@ -63,8 +65,8 @@ def _one_image(model: Model, block: Sequence[jax.Array]) -> dict[str, jax.Array]
             outputs.append(fold.head.traced_outputs(features))
     first, network = next(iter(model.networks.items()))
     textures = [textures_of(network, fold.members[first], block[0]) for fold in model.folds]
-    judged = model.judge(jnp.mean(jnp.stack(outputs), 0), textures)
-    return found | {name: values[0] for name, values in judged.items()}
+    found = {name: value[None] for name, value in found.items()} | {"pooled": jnp.mean(jnp.stack(outputs), 0)}
+    return {name: values[0] for name, values in model.judge(found, textures, contrast(block[0])).items()}
 
 
 def predictor(model: Model) -> Callable[..., dict[str, jax.Array]]:

@@ -1,10 +1,9 @@
 """The last stage: writes the model, `predictions/`, the other tables, the report and `metrics.json`."""
 
-import hashlib
+import dataclasses
 import json
 import platform
-import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -16,14 +15,17 @@ from ml_collections import ConfigDict
 from jaxlesion import __version__
 from jaxlesion.data.catalog import Catalog
 from jaxlesion.data.splits import PARTS
+from jaxlesion.errors import DamagedError
 from jaxlesion.pipeline import comparison, model_file
 from jaxlesion.pipeline.model import Model
 from jaxlesion.pipeline.results import Outcome
-from jaxlesion.pipeline.workdir import FORMAT, MODEL_FILE, Workdir, read_json
+from jaxlesion.pipeline.tensors import load_tree
+from jaxlesion.pipeline.workdir import FORMAT, MODEL_FILE, SUBMISSION_FILE, Workdir, read_json
+from jaxlesion.posterior.probabilities import RULES
 from jaxlesion.reporting.submission import write_csv, write_submission
 from jaxlesion.runtime.cluster import led
 from jaxlesion.runtime.files import write_json
-from jaxlesion.runtime.progress import say
+from jaxlesion.runtime.outputs import Outputs, digest
 
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "numpy", "pillow")
 # Settings that change no result.
@@ -31,28 +33,76 @@ _PLACES = {"data": ("dir", "prepared"), "train": ("checkpoint_steps",), "submit"
 
 
 @led
+def begin(config: ConfigDict, workdir: Workdir, splits: pd.DataFrame) -> None:
+    """Raises now, and not after the training, if results that the run would replace have been changed."""
+    outputs = _cleared(config, workdir)
+    with outputs.writing() as stage:
+        write_csv(stage(workdir.root / "splits.csv"), splits)
+        if not (workdir.root / "metrics.json").exists():
+            write_json(stage(workdir.root / "config.json"), config.to_dict())
+    workdir.keep()
+
+
+@led
 def publish(
     config: ConfigDict, workdir: Workdir, catalog: Catalog, model: Model, outcomes: Sequence[Outcome]
 ) -> dict[str, Any]:
     """Returns what `metrics.json` holds. That is written last, and lists the other files."""
-    written: list[str] = []
+    outputs, root, written = _cleared(config, workdir), workdir.root, {}
+    metrics, earlier = _metrics(config, catalog, outcomes), read_json(root / "metrics.json")
+    with outputs.writing() as stage:
 
-    def path(name: str) -> Path:
-        written.append(name)
-        return workdir.root / name
+        def path(name: str) -> Path:
+            written[name] = stage(root / name)
+            return written[name]
 
-    metrics, earlier = _metrics(config, catalog, outcomes), read_json(workdir.root / "metrics.json")
-    if earlier and not _same(earlier, metrics):
-        _set_aside(workdir, earlier)
-    metrics["versions"] = {"jaxlesion": __version__, "python": platform.python_version()}
-    metrics["versions"] |= {name: metadata.version(name) for name in _PACKAGES}
-    metrics["devices"] = {
-        "kind": jax.devices()[0].device_kind,
-        "count": jax.device_count(),
-        "processes": jax.process_count(),
-    }
-    model_file.save(model, path(MODEL_FILE))
-    write_json(path("config.json"), config.to_dict())
+        model_file.save(model, path(MODEL_FILE))
+        write_json(path("config.json"), config.to_dict())
+        _write_tables(path, catalog, outcomes, metrics)
+        if config.report.enabled:
+            # matplotlib is slow to import.
+            from jaxlesion.reporting.page import write_report
+
+            write_report(path, metrics, [outcome.exhibits for outcome in outcomes])
+        ours, targets = outputs.files(), [root / name for name in written]
+        theirs = [file for file in targets if file not in ours and outputs.obstacle(file)]
+        workdir.outputs.check(theirs)
+        same_model = outputs.recorded(root / MODEL_FILE)[:1] == [digest(written[MODEL_FILE])]
+        if theirs or (earlier and not (same_model and _same(earlier, metrics))):
+            workdir.set_aside(ours + theirs)
+        # A submission holds as long as its model does.
+        kept = ["splits.csv", "metrics.json", *[SUBMISSION_FILE] * same_model]
+        for file in set(ours) - {*targets, *(root / name for name in kept)}:
+            outputs.remove(file)
+    with outputs.writing() as stage:
+        write_json(stage(root / "metrics.json"), metrics | {"files": list(written)})
+    return metrics
+
+
+def _cleared(config: ConfigDict, workdir: Workdir) -> Outputs:
+    """Outputs that may replace the workdir's results, once those that differ from the record are safe."""
+    outputs, model = workdir.outputs, workdir.root / MODEL_FILE
+    names = ["splits.csv", "config.json", "metrics.json", "cases.csv", MODEL_FILE]
+    names += [SUBMISSION_FILE] * bool(config.submit.dir) + ["report.html"] * config.report.enabled
+    files = dict.fromkeys([*outputs.files(), *(workdir.root / name for name in names)])
+    changed = [file for file in files if outputs.obstacle(file)]
+    outputs.check(file for file in changed if file != model or not _is_damaged(model))
+    if changed:
+        workdir.set_aside(list(files))
+    return dataclasses.replace(outputs, force=True)
+
+
+def _is_damaged(model: Path) -> bool:
+    try:
+        load_tree(model)
+    except DamagedError:
+        return True
+    return False
+
+
+def _write_tables(
+    path: Callable[[str], Path], catalog: Catalog, outcomes: Sequence[Outcome], metrics: dict[str, Any]
+) -> None:
     for number, outcome in enumerate(outcomes):
         fold = f"fold{number}/" if len(outcomes) > 1 else ""
         for method, scores in outcome.scores.items():
@@ -63,19 +113,8 @@ def publish(
             pd.DataFrame({"image": o.images, "fold": n, **o.tables[name]}) for n, o in enumerate(outcomes)
         ]
         write_csv(path(name), pd.concat(rows))
-    if config.sweep.enabled:
-        cells = [{"fold": split["fold"]} | row for split in metrics["splits"] for row in split["sweep"]]
+    if cells := [{"fold": own["fold"]} | row for own in metrics["splits"] for row in own.get("sweep", ())]:
         write_csv(path("sweep.csv"), pd.DataFrame(cells))
-    if config.report.enabled:
-        # matplotlib is slow to import.
-        from jaxlesion.reporting.page import write_report
-
-        write_report(path, metrics, [outcome.exhibits for outcome in outcomes])
-    for name, file in _listed(workdir, earlier).items():
-        if name not in written:
-            file.unlink()
-    write_json(workdir.root / "metrics.json", metrics | {"files": written})
-    return metrics
 
 
 def _metrics(config: ConfigDict, catalog: Catalog, outcomes: Sequence[Outcome]) -> dict[str, Any]:
@@ -87,11 +126,13 @@ def _metrics(config: ConfigDict, catalog: Catalog, outcomes: Sequence[Outcome]) 
     return {
         "format": FORMAT,
         **{name: value["mean"] for name, value in summary.get(comparison.FINAL, {}).items()},
+        "decision": RULES[config.evaluate.rule],
         "data": {
             "name": catalog.name,
             "licence": catalog.licence,
             "images": len(catalog.rows),
             "lesions": catalog.rows["lesion"].nunique(),
+            "patients": catalog.patients,
             "classes": catalog.rows["label"].value_counts()[list(catalog.classes)].to_dict(),
             "ungrouped": len(catalog.ungrouped),
             "near_duplicates": len(catalog.duplicates),
@@ -115,6 +156,13 @@ def _metrics(config: ConfigDict, catalog: Catalog, outcomes: Sequence[Outcome]) 
         "settings": settings,
         "summary": summary,
         "splits": splits,
+        "versions": {"jaxlesion": __version__, "python": platform.python_version()}
+        | {name: metadata.version(name) for name in _PACKAGES},
+        "devices": {
+            "kind": jax.devices()[0].device_kind,
+            "count": jax.device_count(),
+            "processes": jax.process_count(),
+        },
     }
 
 
@@ -122,20 +170,3 @@ def _same(earlier: dict[str, Any], metrics: dict[str, Any]) -> bool:
     """The data's notes name its folder, which may have moved."""
     now = json.loads(json.dumps(metrics))
     return all(earlier.get(key) == now[key] for key in ("settings", "splits"))
-
-
-def _listed(workdir: Workdir, metrics: dict[str, Any]) -> dict[str, Path]:
-    found = {path.relative_to(workdir.root).as_posix(): path for path in workdir.root.rglob("*")}
-    return {name: found[name] for name in metrics.get("files", ()) if name in found}
-
-
-def _set_aside(workdir: Workdir, earlier: dict[str, Any]) -> None:
-    """Copies finished results before others take their place. `metrics.json` marks the copy as whole."""
-    name = f"earlier/{hashlib.sha256(json.dumps(earlier).encode()).hexdigest()[:8]}"
-    if not (workdir.root / name / "metrics.json").exists():
-        for own, file in _listed(workdir, earlier).items():
-            (target := workdir.root / name / own).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, target)
-        write_json(workdir.root / name / "metrics.json", earlier)
-        workdir.keep()
-    say(f"The results of the earlier settings are kept in {workdir}/{name}.")

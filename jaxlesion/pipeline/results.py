@@ -1,21 +1,25 @@
 """Measures one split's methods on its test rows."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from jaxlesion.data.splits import PARTS, leak
+from jaxlesion.data.splits import PARTS, known_leak, leak
 from jaxlesion.evaluation.intervals import evaluate
 from jaxlesion.evaluation.subgroups import subgroups
-from jaxlesion.pipeline import ablation, calibrating, comparison, exhibits
-from jaxlesion.pipeline.comparison import CONTROL
+from jaxlesion.pipeline import ablation, calibrating, comparison, exhibits, members
+from jaxlesion.pipeline.comparison import CONTROL, FINAL
 from jaxlesion.pipeline.fitting import Fit
 from jaxlesion.pipeline.localizing import Localizing
-from jaxlesion.pipeline.model import WHALE
-from jaxlesion.pipeline.workdir import Arrays, read_json
-from jaxlesion.runtime.cluster import led
+from jaxlesion.pipeline.model import WHALE, WITH_DETAILS
+from jaxlesion.pipeline.scoring import Scoring
+from jaxlesion.pipeline.selecting import Selecting
+from jaxlesion.pipeline.workdir import Arrays
+from jaxlesion.posterior.probabilities import RULES
+from jaxlesion.shifting.ensemble import POOLINGS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,10 +41,9 @@ def measure(config: ConfigDict, fit: Fit, located: Localizing | None, uncropped:
     metrics = _before_the_test(config, fit, located)
     if not (config.evaluate.test and len(test.rows)):
         return Outcome(metrics)
-    lattice = test.table("lattice", model.shifting.offsets) if config.shifting.table else None
-    scores, shifted = comparison.methods(test, lattice)
-    outputs, looks, shifts = test.outputs(shifted), test.looks(), shifted["shifts"]
-    predicted = model.conclude(outputs, [looks["textures"]], looks["signatures"])
+    outputs, looks, shifts = test.outputs(), test.looks(), test.shifted()["shifts"]
+    predicted = model.conclude(outputs, [looks["textures"]], looks["contrast"], looks["signatures"])
+    rule, resamples = model.decision.rule, config.evaluate.resamples
     images = fold.catalog.rows["image"].iloc[test.rows].tolist()
     tables = {"cases.csv": dict(predicted.table(images).drop(columns="image"))}
     metrics["confidence"] = calibrating.check(test, outputs["pooled"], predicted)
@@ -50,43 +53,91 @@ def measure(config: ConfigDict, fit: Fit, located: Localizing | None, uncropped:
         predicted.scores,
         fold.groups("test"),
         model.classes,
-        config.evaluate.resamples,
+        resamples,
     )
     metrics["shifts"] = {
         "lattice": len(model.shifting.offsets),
         "mean": shifts.mean(),
         "most": int(shifts.max()),
     }
-    if lattice:
-        metrics["partitions"] = comparison.partitions(test, lattice, config.shifting.partitions)
+    if test.tabled:
+        metrics["partitions"] = {
+            f"shifted_ensemble_{own}": _partitions(config, test, own) for own in POOLINGS
+        }
     if located:
         metrics["localization"]["test"] = located.measure("test")
         tables["localization.csv"] = located.overlaps("test")
 
-    def measured(scores: dict[str, np.ndarray], against: str) -> dict[str, dict[str, Any]]:
-        groups, resamples = fold.groups("test"), config.evaluate.resamples
-        return evaluate(test.labels, scores, groups, model.classes, against=against, resamples=resamples)
-
-    steps = {}
-    if uncropped:
-        pooled = comparison.unshifted(uncropped.test)
-        pooled[f"{CONTROL}_uncropped"] = pooled.pop(CONTROL)
-        scores = {name: model.decision.scores(outputs) for name, outputs in pooled.items()} | scores
-        if head := uncropped.test.model.folds[0].head:
-            steps[f"{WHALE}_uncropped"] = head.outputs(uncropped.test.features())
-    metrics["methods"] = measured(scores, CONTROL)
+    methods = _methods(config, test, uncropped)
+    measured = functools.partial(comparison.measured, test, resamples=resamples)
+    metrics["methods"] = measured(methods, rule, against=CONTROL)
+    (other,) = set(RULES) - {rule}
+    under_other = measured({name: methods[name] for name in (FINAL, CONTROL)}, other, against=CONTROL)
+    metrics["methods"][f"{FINAL}_for_{other}"] = under_other[FINAL]
+    scores = {f"{FINAL}_for_{other}": model.posterior.scores(methods[FINAL], other)}
     if selecting := fit.selecting:
-        steps = {name: model.scores(o, WHALE) for name, o in (steps | ablation.steps(selecting)).items()}
-        metrics["ablation"] = measured(steps | {WHALE: scores[WHALE]}, WHALE)
-        scores |= steps
+        steps = _steps(config, test, selecting, uncropped) | {WHALE: methods[WHALE]}
+        metrics["ablation"] = measured(steps, rule, against=WHALE)
+        methods |= steps
         if config.whale.classifiers:
             others, seconds = ablation.classifiers(selecting)
-            found = measured({WHALE: scores[WHALE]} | others, WHALE)
-            metrics["classifiers"] = {name: own | {"seconds": seconds[name]} for name, own in found.items()}
+            compared = {WHALE: model.posterior.scores(methods[WHALE], rule)} | others
+            found = evaluate(
+                test.labels, compared, fold.groups("test"), model.classes, against=WHALE, resamples=resamples
+            )
+            metrics["classifiers"] = {
+                name: own
+                | {"decision": RULES[rule] if name == WHALE else "largest score", "seconds": seconds[name]}
+                for name, own in found.items()
+            }
             scores |= others
         if config.whale.repeats > 1:
-            metrics["repeats"] = ablation.repeats(selecting, config.whale.repeats)
+            metrics["repeats"] = ablation.repeats(selecting, test, config.whale.repeats)
+    scores = {name: model.posterior.scores(own, rule) for name, own in methods.items()} | scores
     return Outcome(metrics, images, scores, tables, exhibits.gather(config, test, predicted))
+
+
+def _methods(config: ConfigDict, test: Scoring, uncropped: Fit | None) -> dict[str, np.ndarray]:
+    """Each method's probabilities. Those that the model can predict by have the model's own posteriors."""
+    model, (fitted,), methods = test.model, test.model.folds, {}
+    if uncropped:
+        methods = calibrating.probabilities(config, uncropped.test, comparison.unshifted)
+        methods[f"{CONTROL}_uncropped"] = methods.pop(CONTROL)
+    methods |= calibrating.probabilities(config, test, comparison.shift_methods)
+    if fitted.head:
+        methods[WHALE] = fitted.posteriors[WHALE].probabilities(test.using(WHALE).outputs()["pooled"])
+    pooled = test.outputs()["pooled"]
+    methods[FINAL] = model.posterior.probabilities(pooled)
+    if fitted.odds:
+        informed = model.weigh(pooled, test.fold.details(test.rows))
+        methods[FINAL + WITH_DETAILS] = model.with_details().posterior.probabilities(informed)
+    return methods
+
+
+def _steps(
+    config: ConfigDict, test: Scoring, selecting: Selecting, uncropped: Fit | None
+) -> dict[str, np.ndarray]:
+    """The probabilities of paper B's method with each step taken out."""
+
+    def outputs(scoring: Scoring) -> dict[str, np.ndarray]:
+        steps = ablation.steps(selecting, scoring)
+        if not uncropped:
+            return steps
+        return {
+            f"{WHALE}_uncropped": uncropped.test.on(scoring.part).using(WHALE).outputs()["pooled"]
+        } | steps
+
+    return calibrating.probabilities(config, test, outputs, whale=True)
+
+
+def _partitions(config: ConfigDict, test: Scoring, pooling: str) -> dict[str, Any]:
+    """The spread of the shifted ensemble's measures over random partitions."""
+    outputs = functools.partial(
+        comparison.partition_outputs, pooling=pooling, draws=config.shifting.partitions
+    )
+    probabilities = calibrating.probabilities(config, test, outputs)
+    results = comparison.measured(test, probabilities, test.model.decision.rule, resamples=0)
+    return comparison.spread(list(results.values()))
 
 
 def _before_the_test(config: ConfigDict, fit: Fit, located: Localizing | None) -> dict[str, Any]:
@@ -95,11 +146,9 @@ def _before_the_test(config: ConfigDict, fit: Fit, located: Localizing | None) -
     metrics: dict[str, Any] = {
         "fold": fold.number,
         "images": {part: len(fold.rows(part)) for part in PARTS},
-        "leak": leak(fold.catalog, fold.parts),
-        "training": {
-            name: led(read_json)(fit.test.workdir.member(fold.number, name) / "history.json")
-            for name in model.networks
-        },
+        "leak": known_leak(fold.catalog, fold.parts),
+        "least_leak": leak(fold.catalog, fold.parts),
+        "training": members.histories(list(model.networks), fit.test.workdir, fold.number),
         "calibration": calibrating.fitted_values(model),
         "final": {"method": model.folds[0].method, "validation": fit.validation},
     }

@@ -10,20 +10,28 @@ from jaxlesion.data.signatures import signatures
 from jaxlesion.pipeline.dataset import Fold
 from jaxlesion.pipeline.model import WHALE, Block, Model, block_size
 from jaxlesion.pipeline.shifts import NO_SHIFT, unshifted
-from jaxlesion.pipeline.stored import Stored
+from jaxlesion.pipeline.store import Parts, Store, over_blocks
 from jaxlesion.pipeline.workdir import Arrays, Stamp, Workdir
+from jaxlesion.posterior.ood import contrast
 from jaxlesion.shifting.ensemble import Scorer, table_scorer
+
+# Raise this with any change to what a pass over the images gives, decoding included.
+_VERSION = 2
 
 
 @dataclasses.dataclass(frozen=True)
 class Scoring:
-    """`model` has one split. `stamp` identifies the images and the split."""
+    """`model` has one split. `stamp` identifies the images and the split.
+
+    With `tabled`, every member scores the whole lattice, and each way of shifting is read from that.
+    """
 
     model: Model
     fold: Fold
     part: str
     workdir: Workdir
     stamp: Stamp
+    tabled: bool = False
 
     @property
     def rows(self) -> np.ndarray:
@@ -56,35 +64,42 @@ class Scoring:
         table = self._pass(name, stamp, one_block, block_size(len(offsets) * len(members)))["table"]
         return table_scorer(table, offsets)
 
-    def shifted(self, lattice: Scorer | None = None) -> Arrays:
-        """`Model.pool`, as `predict` calls it, or on the `table` of the whole lattice."""
-        model = self.model
+    def lattice(self) -> Scorer:
+        return self.table("lattice", self.model.shifting.offsets)
+
+    def shifted(self) -> Arrays:
+        """`Model.pool`, as `predict` calls it."""
+        model = self.model.using(method="shifting")
+        if self.part != "test":
+            # Other parts are scored before there is a posterior, and that pass is to serve afterwards too.
+            model = dataclasses.replace(model, folds=(dataclasses.replace(model.folds[0], posteriors={}),))
         if model.shifting.mode == "none":
             return model.pool(self.table("unshifted", NO_SHIFT), len(self.rows))
-        if lattice:
-            return model.pool(lattice, len(self.rows))
+        if self.tabled and self.part != "validation":
+            return model.pool(self.lattice(), len(self.rows))
 
         def one_block(block: Block) -> Arrays:
             return model.pool(model.scorer(block), len(block[0]))
 
         stamp = {
             "shifting": dataclasses.asdict(model.shifting),
-            "decision": dataclasses.asdict(model.decision),
+            "class_weights": [model.decision.weights.tolist(), model.posterior.weights("accuracy").tolist()],
         }
         return self._pass(f"shifted-{model.shifting.mode}", stamp, one_block, model.block_size)
 
-    def outputs(self, shifted: Arrays | None = None) -> Arrays:
-        """Those of the model's own method. `shifted` spares scoring the shifts again."""
+    def outputs(self) -> Arrays:
+        """Those of the model's own method."""
         (fitted,) = self.model.folds
         if fitted.head and fitted.method == WHALE:
-            return unshifted(len(self.rows)) | {"pooled": fitted.head.outputs(self.features())}
-        return shifted or self.shifted()
+            return unshifted(fitted.head.outputs(self.features()))
+        return self.shifted()
 
     def looks(self) -> Arrays:
-        """The `textures` and `signatures` by which the model knows its own images."""
+        """The `textures`, `contrast` and `signatures` by which the model knows its own images."""
 
         def one_block(block: Block) -> Arrays:
-            return {"textures": self.model.textures(block)[0], "signatures": signatures(block[0])}
+            (textures,), pixels = self.model.textures(block), block[0]
+            return {"textures": textures, "contrast": contrast(pixels), "signatures": signatures(pixels)}
 
         return self._pass("looks", {}, one_block, block_size(1))
 
@@ -98,17 +113,19 @@ class Scoring:
         arrays = self._pass("features", {"extractors": names}, one_block, block_size(1))
         return [arrays[name] for name in names]
 
-    def cached(self, name: str, stamp: Stamp, compute: Callable[[], Arrays]) -> Arrays:
-        return self._stored(name, stamp).get(compute)
+    def cached(self, name: str, settings: Stamp, compute: Callable[[], Arrays]) -> Arrays:
+        """What `compute` makes of this model and these images."""
+        return self._cached(name, settings, lambda _: compute())
 
-    def _stored(self, name: str, stamp: Stamp) -> Stored:
+    def _cached(self, name: str, settings: Stamp, compute: Callable[[Parts], Arrays]) -> Arrays:
         model, (fitted,) = self.model, self.model.folds
         own = {"size": model.size, "members": list(model.networks), "weights": fitted.members_fingerprint}
         if model.cropped:
             name, own = f"crop-{name}", own | model.require_localizer().stamp(fitted.localizer)
-        return Stored(self.workdir, f"fold{self.fold.number}-{name}", self.stamp | own | stamp)
+        name = f"fold{self.fold.number}-{name}"
+        return Store(self.workdir).cached(name, settings, self.stamp | own, _VERSION, compute)
 
-    def _pass(self, name: str, stamp: Stamp, one_block: Callable[[Block], Arrays], step: int) -> Arrays:
-        return self._stored(f"{self.part}-{name}", stamp).over_blocks(
-            f"score {self.part}, {name}", lambda rows: one_block(self.block(rows)), self.rows, step
-        )
+    def _pass(self, name: str, settings: Stamp, one_block: Callable[[Block], Arrays], step: int) -> Arrays:
+        title = f"score {self.part}, {name}"
+        compute = over_blocks(title, lambda rows: one_block(self.block(rows)), self.rows, step)
+        return self._cached(f"{self.part}-{name}", settings, compute)

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxlesion.pipeline.workdir import Arrays
 from jaxlesion.shifting.adaptive import adaptive_shares
-from jaxlesion.shifting.ensemble import Scorer, disagreement, pooled_shares, votes
+from jaxlesion.shifting.ensemble import Scorer, pooled_shares, votes
 from jaxlesion.shifting.offsets import lattice, partition, with_turns
 
 NO_SHIFT = np.zeros((1, 2), np.int32)
@@ -43,13 +43,16 @@ class Shifting:
         """The most that each member scores in this mode."""
         return [NO_SHIFT] * self.members if self.mode == "none" else self.shares()
 
-    def pool(self, score: Scorer, images: int, weights: np.ndarray) -> Arrays:
-        """The `pooled` outputs `[N, K]`, the `shifts` used and their `disagreement` under these `weights`."""
+    def pool(self, score: Scorer, images: int, weights: np.ndarray, vote_weights: np.ndarray) -> Arrays:
+        """The `pooled` outputs `[N, K]`, the `shifts` used, and each class's share of their `votes`.
+
+        `weights` give the decision that adaptive shifting settles, and `vote_weights` each view's class.
+        """
         counted = np.zeros((images, len(weights)), int)
 
         def counting(member: int, rows: np.ndarray, offsets: np.ndarray) -> np.ndarray:
             scores = score(member, rows, offsets)
-            counted[rows] += votes(scores, weights)
+            counted[rows] += votes(scores, vote_weights)
             return scores
 
         if self.mode == "adaptive":
@@ -57,9 +60,9 @@ class Shifting:
         else:
             pooled = pooled_shares(counting, images, self.views, self.pooling)
         shifts = counted.sum(1) * (self.mode != "none")
-        return {"pooled": pooled, "shifts": shifts, "disagreement": disagreement(counted, pooled, weights)}
+        return {"pooled": pooled, "shifts": shifts, "votes": counted / counted.sum(1, keepdims=True)}
 
 
-def unshifted(images: int) -> Arrays:
-    """What `Shifting.pool` says of the shifts, for a method that has none."""
-    return {"shifts": np.zeros(images, int), "disagreement": np.full(images, np.nan)}
+def unshifted(pooled: np.ndarray) -> Arrays:
+    """As `Shifting.pool`, for the outputs of a method that has no views."""
+    return {"pooled": pooled, "shifts": np.zeros(len(pooled), int), "votes": np.full(pooled.shape, np.nan)}

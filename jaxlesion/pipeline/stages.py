@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from ml_collections import ConfigDict
 
 from jaxlesion.data.prepared import prepare
@@ -26,9 +25,7 @@ from jaxlesion.pipeline import (
 )
 from jaxlesion.pipeline.lesions import decoded_sizes
 from jaxlesion.pipeline.workdir import Stamp, Workdir
-from jaxlesion.reporting.submission import write_csv
 from jaxlesion.runtime import cluster, stopping
-from jaxlesion.runtime.files import write_json
 from jaxlesion.runtime.progress import say
 
 
@@ -66,7 +63,7 @@ def run(config: ConfigDict, workdir: Workdir, only: int | None = None) -> dict[s
 
     chosen = folds if only is None else [folds[only]]
     with workdir.claimed(stamp, [fold.number for fold in chosen], whole=only is None):
-        _begin(config, workdir, splits)
+        publishing.begin(config, workdir, splits)
         models, outcomes = [], []
         for fold in chosen:
             if len(folds) > 1:
@@ -85,14 +82,6 @@ def run(config: ConfigDict, workdir: Workdir, only: int | None = None) -> dict[s
         # Together and last, so that a stopped run leaves the earlier config beside its own results.
         with stopping.deferred():
             return publishing.publish(config, workdir, catalog, fitting.combine(models), outcomes)
-
-
-@cluster.led
-def _begin(config: ConfigDict, workdir: Workdir, splits: pd.DataFrame) -> None:
-    write_csv(workdir.root / "splits.csv", splits)
-    if not (workdir.root / "metrics.json").exists():
-        write_json(workdir.root / "config.json", config.to_dict())
-    workdir.keep()
 
 
 def _train(

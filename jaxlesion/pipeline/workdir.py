@@ -2,7 +2,9 @@
 
 import contextlib
 import dataclasses
+import hashlib
 import json
+import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,13 +13,17 @@ from typing import Any
 import filelock
 
 from jaxlesion.errors import InputError, some
+from jaxlesion.pipeline.settings import SETTINGS
 from jaxlesion.runtime import buckets
 from jaxlesion.runtime.cluster import is_leader, led
-from jaxlesion.runtime.files import cache_dir, write_json
+from jaxlesion.runtime.files import UNFINISHED, cache_dir, replacing, write_json
+from jaxlesion.runtime.outputs import CHECKSUMS, Outputs, digest
+from jaxlesion.runtime.progress import say
 
-FORMAT = 1
+FORMAT = 2
 MODEL_FILE = "model.safetensors"
 WEIGHTS_FILE = "weights.safetensors"
+SUBMISSION_FILE = "submission.csv"
 _OURS = (
     *(
         "config.json",
@@ -25,11 +31,11 @@ _OURS = (
         "metrics.json",
         "cases.csv",
         "sweep.csv",
-        "submission.csv",
+        SUBMISSION_FILE,
         "localization.csv",
         "report.html",
     ),
-    *(MODEL_FILE, "earlier", "members", "predictions", "report", "scores", "tensorboard"),
+    *(MODEL_FILE, "earlier", "members", "predictions", "report", "scores", "tensorboard", CHECKSUMS),
 )
 
 Stamp = dict[str, Any]
@@ -44,37 +50,58 @@ def require_known_format(found: int, known: int, path: object) -> None:
         )
 
 
-def read_json(path: Path) -> Any:
-    """A file of ours, or an empty dict if it is not there."""
+def read_json(path: Path) -> dict[str, Any]:
+    """A file of ours, or an empty dict if it is not there or does not hold one."""
     try:
-        return json.loads(path.read_bytes()) if path.exists() else {}
-    except ValueError as error:
-        raise InputError(f"{path} is damaged ({error}). Restore it, or use a new --workdir.") from error
+        content = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return {}
+    return content if isinstance(content, dict) else {}
+
+
+def changes(stored: Stamp, wanted: Stamp) -> list[str]:
+    """In words. A setting that is newer than the stored stamp counts as having been at its default."""
+    defaults = {key: setting.default for key, setting in SETTINGS.items()}
+    before, now = _flat(defaults) | _flat(stored), _flat(wanted)
+    return [
+        f"{key} is not the same"
+        if key.endswith("fingerprint")
+        else f"{key} was {before.get(key)}, now {value}"
+        for key, value in now.items()
+        if before.get(key) != value
+    ]
+
+
+def _flat(stamp: Stamp, prefix: str = "") -> Stamp:
+    flat: Stamp = {}
+    for key, value in json.loads(json.dumps(stamp)).items():
+        flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return flat
 
 
 def require_same(stored: Stamp, wanted: Stamp, what: str) -> None:
     """Trained work is never reused under other settings, and never overwritten."""
-    wanted = json.loads(json.dumps(wanted))
-    changes = [
-        f"{key} is not the same"
-        if key.endswith("fingerprint")
-        else f"{key} was {stored.get(key)}, now {value}"
-        for key, value in wanted.items()
-        if stored.get(key) != value
-    ]
-    if changes:
-        raise InputError(f"{what} with other settings or data: {some(changes, 3)}. Use a new --workdir.")
+    if found := changes(stored, wanted):
+        raise InputError(f"{what} with other settings or data: {some(found, 3)}. Use a new --workdir.")
 
 
 @dataclasses.dataclass(frozen=True)
 class Workdir:
-    """With a `mirror`, `root` is the leader's local copy of a workdir in a bucket."""
+    """With a `mirror`, `root` is the leader's local copy of a workdir in a bucket.
+
+    With `force`, results that someone has changed are replaced too, after a copy is set aside.
+    """
 
     root: Path
     mirror: buckets.Mirror | None = None
+    force: bool = False
 
     def __str__(self) -> str:
         return self.mirror.url if self.mirror else str(self.root)
+
+    @property
+    def outputs(self) -> Outputs:
+        return Outputs(self.force, self.root)
 
     def member(self, fold: int, name: str) -> Path:
         return self.root / "members" / f"fold{fold}" / name
@@ -90,7 +117,14 @@ class Workdir:
         if self.root.is_file():
             raise InputError(f"The workdir {self} is a file. Name a folder.")
         record = read_json(self.root / "workdir.json")
-        if not record:
+        if not (isinstance(record.get("format"), int) and isinstance(record.get("split"), dict)):
+            if isinstance(record.get("format"), int):
+                require_known_format(record["format"], FORMAT, self)
+            if (self.root / "workdir.json").exists():
+                raise InputError(
+                    f"{self}/workdir.json is damaged, or is not jaxlesion's and would be overwritten. "
+                    "Restore it, or use a new --workdir."
+                )
             if theirs := [name for name in _OURS if (self.root / name).exists()]:
                 raise InputError(
                     f"{self} is not a jaxlesion workdir, and its {some(theirs)} would be overwritten. "
@@ -123,28 +157,55 @@ class Workdir:
                 held.callback(self.keep)
             with filelock.FileLock(self.root / ".claiming"):
                 self.check(split, shared=not whole)
+                if read_json(self.root / "workdir.json").get("format") == 1:
+                    self._from_format_1()
                 write_json(self.root / "workdir.json", {"format": FORMAT, "split": split})
         except filelock.Timeout:
             raise InputError(f"Another run is using {self}. Wait for it, or use a new --workdir.") from None
         except OSError as error:
             raise InputError(
-                f"The workdir {self} cannot be written ({error.strerror}). Mend that, or use another."
+                f"The workdir {self} cannot be written ({error.strerror or error}). "
+                "Mend that, or use another."
             ) from error
         if whole:
             # What a killed run was writing.
-            for unfinished in self.root.rglob(".unfinished-*"):
+            for unfinished in self.root.rglob(f"{UNFINISHED}*"):
                 unfinished.unlink()
+
+    def set_aside(self, files: Sequence[Path]) -> None:
+        """Copies results to `earlier/`, before others take their place."""
+        names = {
+            file.relative_to(self.root).as_posix(): digest(file) for file in sorted(files) if file.is_file()
+        }
+        folder = f"earlier/{hashlib.sha256(json.dumps(names).encode()).hexdigest()[:8]}"
+        if wanted := [name for name in names if not (self.root / folder / name).exists()]:
+            for name in wanted:
+                with replacing(self.root / folder / name) as temporary:
+                    shutil.copyfile(self.root / name, temporary)
+            self.keep()
+            say(f"The earlier results are kept in {self}/{folder}.")
+
+    def _from_format_1(self) -> None:
+        """Its results have no checksums, so any may hold someone's edits. They are copied first."""
+        listed = read_json(self.root / "metrics.json").get("files", [])
+        names = {*listed, "metrics.json", "config.json", "splits.csv", MODEL_FILE, SUBMISSION_FILE}
+        files = [
+            p for p in self.root.rglob("*") if p.relative_to(self.root).as_posix() in names and p.is_file()
+        ]
+        self.set_aside(files)
+        for file in files:
+            self.outputs.record(file, digest(file))
 
 
 @contextlib.contextmanager
-def opened(place: str) -> Iterator[Workdir]:
+def opened(place: str, *, force: bool = False) -> Iterator[Workdir]:
     """The workdir in a folder, or at a `gs://` address. Nothing is written there yet."""
     if not buckets.is_remote(place):
-        yield Workdir(Path(place).expanduser())
+        yield Workdir(Path(place).expanduser(), force=force)
         return
     cache_dir("buckets").mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="workdir-", dir=cache_dir("buckets")) as local:
-        workdir = Workdir(Path(local), buckets.Mirror(place, Path(local)) if is_leader() else None)
+        workdir = Workdir(Path(local), buckets.Mirror(place, Path(local)) if is_leader() else None, force)
         led(lambda: workdir.mirror.pull() if workdir.mirror else None)()
         yield workdir
 

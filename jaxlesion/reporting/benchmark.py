@@ -63,6 +63,9 @@ def show(rows: Sequence[Row], title: str) -> None:
             _recovery(row)
         if row["case"] == "scaling":
             _scaling(row)
+        if row["case"] == "coverage":
+            formats = {"metric": "", "truth": ".3f", "coverage": ".1%", "width": ".3f"}
+            _table(f"95% intervals on {row['work']}", row["metrics"], formats)
     if sizes := [row for row in rows if row["case"] == "size"]:
         stages = dict.fromkeys(("prepare", "train", "score", "whole"), ".2f")
         _table("Milliseconds an image", sizes, {"images": ",", **stages, "megabytes": ",.0f"})

@@ -7,7 +7,7 @@ from typing import Any
 
 import jinja2
 
-from jaxlesion.reporting import figures, sections, tables
+from jaxlesion.reporting import figures, sections, tables, words
 from jaxlesion.reporting.submission import write_csv
 from jaxlesion.runtime.files import replacing
 
@@ -49,7 +49,9 @@ def write_report(path: Callable[[str], Path], metrics: Entry, exhibits: Sequence
     )
     page = environment.get_template("report.html.jinja").render(
         **metrics,
-        leak=sum(split["leak"] for split in splits) / len(splits),
+        leak=words.leak(splits),
+        leaks=any(split["least_leak"] for split in splits),
+        decided_by=words.DECISIONS[metrics["decision"]],
         sizes=saved(sections.Section("", "", {"splits": tables.splits(splits)}))["tables"]["splits"],
         over_splits=summary,
         parts=parts,

@@ -11,12 +11,22 @@ import pandas as pd
 from jaxlesion.data.intake.ids import Index
 from jaxlesion.data.intake.labels import matched_listing
 from jaxlesion.data.intake.tables import read_table
+from jaxlesion.data.published import CLASSES_2018, CLASSES_2019, UNKNOWN
 from jaxlesion.errors import InputError, some
 from jaxlesion.evaluation.measures import top_class
+from jaxlesion.posterior.probabilities import RULES
 from jaxlesion.reporting.submission import FORMULA
 
-# The columns of `predict` that are neither scores nor the decision.
-_REMARKS = ("set", "over_threshold", "disagreement", "shifts", "unfamiliar", "trained_on")
+_PREFIXES = ("", "p_", "prob_", "probability_", "score_")
+# The columns of `predict` and of `cases.csv` that hold no score.
+_REMARKS = (
+    *RULES.values(),
+    *("set", "over_threshold", "disagreement", "shifts", "unfamiliar", "trained_on", "path"),
+)
+# A lone column of one of these names scores the class of one of those, as in ISIC 2020's submissions.
+_LONE_COLUMNS = ("target", "probability", "prob", "p", "score", "prediction", "pred", "y_pred", "y_score")
+_POSITIVES = ("1", "true", "yes", "positive", "malignant", "melanoma", "mel")
+_PUBLISHED = {name.lower() for name in (*CLASSES_2018, *CLASSES_2019, UNKNOWN)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +38,7 @@ class Predictions:
     classes: tuple[str, ...]  # those asked for, then any others that the file scores
     scores: np.ndarray  # [N, K]
     decisions: np.ndarray  # [N] indices into `classes`, or UNDECIDED
+    decision: str  # the column that they came from, "argmax" or "above 0.5"
     ignored: tuple[str, ...]  # the columns that were not read
 
 
@@ -45,41 +56,85 @@ def unguarded(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
 
 
-def read_predictions(path: Path, classes: Sequence[str], known: Index) -> Predictions:
-    """Reads the ISIC format, or that of `predict`, which must score every one of `classes`."""
+def read_predictions(
+    path: Path, classes: Sequence[str], known: Index, decision: str = "class"
+) -> Predictions:
+    """Reads a score for each of `classes`, or for one of two. `decision` is read if it is a column."""
     table = read_csv(path)
     listing = matched_listing(table, str(path), {}, known)
     if listing is None:
         raise InputError(f"{path} has no image column. Name the column of image ids `image`.")
     if table.empty:
         raise InputError(f"{path} has a header and no predictions. Add a row for each image.")
-    image, lines = listing.column, _image_lines(path, listing.images)
+    lines, table = _image_lines(path, listing.images), table.drop(columns=listing.column)
 
     wanted = [name.lower() for name in classes]
-    prefix = max(["", "p_"], key=lambda start: sum(start + name in table for name in wanted))
-    if missing := [prefix + name for name in classes if prefix + name.lower() not in table]:
-        raise InputError(
-            f"{path} has no column for {some(missing)}; it has {some(table.columns, 12)}. "
-            "Give every class of the truth a column of scores under its name."
-        )
+    prefix = max(_PREFIXES, key=lambda start: sum(start + name in table for name in wanted))
     columns = [prefix + name for name in wanted]
-    rest = [
-        column for column in table if column not in (image, *columns, *(_REMARKS if prefix else ["shifts"]))
+    if all(column in table for column in columns):
+        extra = _other_classes(path, table, columns, prefix)
+        classes, columns = [*classes, *(name.removeprefix(prefix).upper() for name in extra)], columns + extra
+        scores = _scores(path, table[columns])
+        decisions, rule = top_class(scores), "argmax"
+    else:
+        column, positive = _lone_column(path, table, classes, prefix)
+        columns, own = [column], _scores(path, table[[column]])[:, 0]
+        if own.min() < 0 or own.max() > 1:
+            raise InputError(f"{path}: the column {column} must hold probabilities, from 0 to 1.")
+        # Not `1 - own`, which would round small scores into ties.
+        scores = np.outer(own, np.where(np.arange(2) == positive, 1, -1))
+        decisions, rule = np.where(own > 0.5, positive, 1 - positive), "above 0.5"
+    if prefix == "p_" and decision in table:
+        decisions, rule = _decisions(path, table[decision], classes), decision
+    ignored = tuple(name for name in table if name not in (*columns, *(_REMARKS if prefix else ["shifts"])))
+    return Predictions(path, lines, tuple(classes), scores, decisions, rule, ignored)
+
+
+def _other_classes(path: Path, table: pd.DataFrame, columns: list[str], prefix: str) -> list[str]:
+    """The columns that score a class which the truth lacks, such as UNK. They compete for the decision.
+
+    A column is one if its name says so, or if the scores add up to 1 only with it.
+    """
+    numbers = (
+        table.drop(columns=[*columns, *_REMARKS], errors="ignore").map(_number).dropna(axis=1, how="all")
+    )
+    if prefix:
+        return [name for name in numbers if name.startswith(prefix)]
+    named = [name for name in numbers if name in _PUBLISHED]
+    scores = _scores(path, table[columns + named])
+    others = numbers.drop(columns=named)
+    others = others.loc[:, ((others >= 0) & (others <= 1)).all()]
+    fractions = others.loc[:, (others % 1 > 0).any()]
+    for group in (others.iloc[:, :0], others, fractions, *(others[[name]] for name in others)):
+        # Each score may be rounded to two places.
+        if np.allclose(scores.sum(1) + group.sum(axis=1), 1, atol=0.005 * (scores.shape[1] + group.shape[1])):
+            return named + list(group)
+    if doubtful := [name for name in fractions if (fractions[name] > scores.max(1)).any()]:
+        raise InputError(
+            f"{path}: is {some(doubtful)} the score of a class that the truth lacks? If so, start the name "
+            "of every column of scores with p_. If not, remove it."
+        )
+    return named
+
+
+def _lone_column(path: Path, table: pd.DataFrame, classes: Sequence[str], prefix: str) -> tuple[str, int]:
+    """The column that scores one of two classes, and the index of that class."""
+    wanted = [name.lower() for name in classes]
+    found = [(prefix + name, k) for k, name in enumerate(wanted) if prefix + name in table] or [
+        (column, k)
+        for column in _LONE_COLUMNS
+        for k, name in enumerate(wanted)
+        if column in table
+        if name in _POSITIVES
     ]
-    # The score of a class that the truth lacks, such as UNK, still competes for the decision.
-    extra = [name for name in rest if name.startswith(prefix) and table[name].map(_number).notna().any()]
-    names = (*classes, *(name.removeprefix(prefix).upper() for name in extra))
-    scores = _scores(path, table[columns + extra])
-    for name, values in zip(extra, scores[:, len(classes) :].T, strict=True):
-        if values.min() < 0 or values.max() > 1:
-            raise InputError(
-                f"{path}: the column {name} is no class of the truth, and its numbers are not "
-                "probabilities. Remove the column."
-            )
-    decided = bool(prefix) and "class" in rest
-    decisions = _decisions(path, table["class"], names) if decided else top_class(scores)
-    ignored = tuple(name for name in rest if name not in extra and not (decided and name == "class"))
-    return Predictions(path, lines, names, scores, decisions, ignored)
+    if len(classes) == 2 and len(found) == 1:
+        return found[0]
+    missing = [prefix + name for name in classes if prefix + name.lower() not in table]
+    raise InputError(
+        f"{path} has no column for {some(missing)}; it has {some(table.columns, 12)}. "
+        f"Give {'one or both classes' if len(classes) == 2 else 'every class'} of the truth a column of "
+        "scores under its name."
+    )
 
 
 def _image_lines(path: Path, images: pd.Series) -> dict[str, int]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jaxlesion.reporting import tables, terminal, whale
+from jaxlesion.reporting import tables, terminal, whale, words
 
 _SHIFTS = {
     "adaptive": "shifts adaptively, which approximates the full lattice",
@@ -17,8 +17,8 @@ def show(metrics: Mapping[str, Any], *, control: str, final: str, selected: str)
     for split in splits:
         label = f"Split {split['fold']}, by" if len(splits) > 1 else "Split by"
         terminal.note(
-            f"{label} {protocol['split_by']}: {split['images']['test']:,} test images, of which "
-            f"{split['leak']:.1%} show a lesion that is also in training.\n"
+            f"{label} {protocol['split_by']}: {split['images']['test']:,} test images. The leak (the "
+            f"share of them whose lesion is also in training) is {words.leak([split])}.\n"
             if split["images"]["test"]
             else f"Trained on {split['images']['train']:,} images. There is no test part.\n"
         )
@@ -29,15 +29,19 @@ def show(metrics: Mapping[str, Any], *, control: str, final: str, selected: str)
         if "selection" in split:
             whale.selection(split["selection"])
         if "methods" in split:
-            _steps(split, selected)
+            _steps(split, selected, metrics["decision"])
             _methods(split, protocol, control, final)
             _confidence(split["calibration"], split["confidence"])
-        elif split["images"]["validation"]:
+        elif split["images"]["validation"] and split["training"]:
             _validation(split["training"])
         whale.choice(split["final"], protocol["rule"])
     if len(splits) > 1 and metrics["summary"]:
-        leak = sum(split["leak"] for split in splits) / len(splits)
-        terminal.spread(metrics["summary"], title=f"Over {len(splits)} splits (leak {leak:.1%})")
+        title = f"Over {len(splits)} splits, by {metrics['decision']} (leak {words.leak(splits)})"
+        own, _ = words.by_decision(splits[0]["methods"])
+        other = set(splits[0]["methods"]) - set(own)
+        terminal.spread(
+            {name: row for name, row in metrics["summary"].items() if name not in other}, title=title
+        )
         terminal.note("The splits share images, so the deviation is not a standard error.")
     for note in data["notes"]:
         terminal.note(note)
@@ -45,32 +49,42 @@ def show(metrics: Mapping[str, Any], *, control: str, final: str, selected: str)
     terminal.note("For research, not diagnosis.")
 
 
-def _steps(split: Mapping[str, Any], selected: str) -> None:
-    test = f"test images (leak {split['leak']:.1%})"
+def _steps(split: Mapping[str, Any], selected: str, decision: str) -> None:
+    test = f"test images, by {decision} (leak {words.leak([split])})"
     if "ablation" in split:
         terminal.comparison(split["ablation"], title=f"Ablation and controls, on {test}", against=selected)
     if "classifiers" in split:
         whale.classifiers(split["classifiers"], title=f"Classifiers of the kept features, on {test}")
+        terminal.note("The other classifiers are not calibrated, and decide by their largest score.\n")
     if "repeats" in split:
         whale.repeats(split["repeats"], title=f"Over {split['repeats']['searches']} searches, on {test}")
 
 
 def _methods(split: Mapping[str, Any], protocol: Mapping[str, Any], control: str, final: str) -> None:
-    terminal.comparison(split["methods"], title=f"Test images (leak {split['leak']:.1%})", against=control)
+    methods, finals = words.by_decision(split["methods"])
+    decision = methods[final]["decision"]
+    terminal.comparison(
+        methods, title=f"Test images, by {decision} (leak {words.leak([split])})", against=control
+    )
     if "partitions" in split:
-        terminal.spread(split["partitions"], title=f"Over {protocol['partitions']} random partitions")
-    terminal.per_class(split["methods"][final], title=f"Classes, for {final} ({split['final']['method']})")
+        terminal.spread(
+            split["partitions"], title=f"Over {protocol['partitions']} random partitions, by {decision}"
+        )
+    terminal.comparison(finals, title=f"The two decisions of {final}, from the same probabilities")
+    terminal.per_class(
+        methods[final], title=f"Classes, for {final} ({split['final']['method']}), by {decision}"
+    )
     if protocol["shifts"] != "none":
         terminal.note(
             f"shifted_ensemble {_SHIFTS[protocol['shifts']]}: {split['shifts']['mean']:.1f} of "
             f"{split['shifts']['lattice']} shifts an image, pooled by {protocol['pooling']}."
         )
-    terminal.note(f"Decisions aim at {protocol['rule'].replace('_', ' ')}.\n")
+    terminal.note(f"The decisions are {'; and '.join(words.DECISIONS.values())}.\n")
 
 
 def _confidence(fitted: Mapping[str, Any], found: Mapping[str, Any]) -> None:
     if not sum(fitted["lesions"]):
-        terminal.note("There are no calibration rows, so the probabilities are not calibrated.\n")
+        terminal.note(f"{fitted['caveat']}\n")
         return
     shown = {f"Prediction sets, aiming at {100 * fitted['coverage']:g}%": tables.sets(fitted, found["sets"])}
     if "threshold" in found:
@@ -82,7 +96,7 @@ def _confidence(fitted: Mapping[str, Any], found: Mapping[str, Any]) -> None:
     terminal.note(
         f"Calibration error: {found['probabilities']['error']:.3f} "
         f"({found['uncalibrated']['error']:.3f} before calibration). "
-        f"Flagged as unfamiliar: {found['unfamiliar']['share']:.1%} of the test images.\n"
+        f"Flagged as unfamiliar: {found['unfamiliar']['share']:.1%} of the test images. {fitted['caveat']}\n"
     )
 
 

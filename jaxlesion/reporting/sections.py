@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from sklearn.metrics import roc_curve
 
-from jaxlesion.reporting import figures, pictures, tables
+from jaxlesion.reporting import figures, pictures, tables, words
 
 Entry = Mapping[str, Any]
 
@@ -36,10 +36,13 @@ def over_splits(metrics: Entry) -> Section:
         }
         for split in metrics["splits"]
     )
+    first = metrics["splits"][0]
+    results = first["methods"] | first.get("ablation", {}) | first.get("classifiers", {})
+    decisions = {name: own["decision"] for name, own in results.items()}
     return Section(
         "Over all splits",
         "The splits share images, so a standard deviation is not a standard error.",
-        {"summary": tables.spread(metrics["summary"])},
+        {"summary": tables.spread(metrics["summary"], decisions)},
         {"by-split": figures.split_bars(each)},
         {"by-split": each.rename_axis("Split").reset_index()},
     )
@@ -50,15 +53,9 @@ def of_split(split: Entry, protocol: Entry, exhibits: Entry) -> Iterator[Section
     if "methods" in split:
         yield from _results(split, exhibits)
         yield _confidence(split["calibration"], split["confidence"])
-        yield _subgroups(split["subgroups"])
-    training = tables.training(split["training"])
-    shown = [c for c in ("Training loss", "Validation loss", "Validation balanced accuracy") if c in training]
-    yield Section(
-        "Training",
-        "A dot marks the epoch that was kept. The validation loss weighs all classes equally.",
-        figures={"training": figures.curves(training, "Member", "Epoch", shown)},
-        data={"training": training},
-    )
+        yield _subgroups(split["subgroups"], split["methods"]["final"]["decision"])
+    if split["training"]:
+        yield _training(tables.training(split["training"]))
     if "sweep" in split:
         sweep = pd.DataFrame(split["sweep"])
         text = "The shift ensemble on validation images, as a mean over random partitions."
@@ -87,14 +84,32 @@ def of_split(split: Entry, protocol: Entry, exhibits: Entry) -> Iterator[Section
         yield _mistakes(exhibits["mistakes"], classes)
 
 
+def _training(table: pd.DataFrame) -> Section:
+    shown = [c for c in ("Training loss", "Validation loss", "Validation balanced accuracy") if c in table]
+    return Section(
+        "Training",
+        "A dot marks the epoch that was kept. The validation loss weighs all classes equally.",
+        figures={"training": figures.curves(table, "Member", "Epoch", shown)},
+        data={"training": table},
+    )
+
+
 def _results(split: Entry, exhibits: Entry) -> Iterator[Section]:
-    results, final = split["methods"], split["methods"]["final"]
-    table, chosen = tables.methods(results), split["final"]
+    (results, finals), final = words.by_decision(split["methods"]), split["methods"]["final"]
+    table, chosen, decision = tables.methods(results), split["final"], words.DECISIONS[final["decision"]]
+    yield Section(
+        "Two decisions",
+        "The final method gives each image one vector of calibrated probabilities, and so has one AUC. "
+        f"Two decisions derive from it: {words.DECISIONS['class']}, which is best for accuracy; and "
+        f"{words.DECISIONS['balanced_class']}, which is best for balanced accuracy.",
+        {"decisions": tables.decisions(finals)},
+    )
     why = " and ".join(f"{value:.3f} for {name}" for name, value in chosen["validation"].items())
     difference = next(column for column in table if " less " in column)
     yield Section(
         "Methods compared",
         f"The final method is {chosen['method']}{f', chosen on validation images: {why}' if why else ''}. "
+        f"Each method is calibrated on its own, and scored by {decision}. "
         "Brackets hold 95% intervals, from a bootstrap over lesions. A method is shown to help only if the "
         "interval of its paired difference lies above zero.",
         {"methods": table},
@@ -104,20 +119,22 @@ def _results(split: Entry, exhibits: Entry) -> Iterator[Section]:
         },
     )
     yield Section(
-        "Classes", "The final method, each class against the rest.", {"classes": tables.per_class(final)}
+        "Classes",
+        f"The final method by {decision}: each class against the rest.",
+        {"classes": tables.per_class(final)},
     )
     yield Section(
         "Confusion matrices",
-        "Cells count test images, and are shaded by their share of the true class.",
+        f"Cells count test images by {decision}, and are shaded by their share of the true class.",
         figures={
             f"confusion-{m}": figures.confusion(m, results[m]) for m in HEADLINE_METHODS if m in results
         },
-        data={"confusion": tables.confusion(results)},
+        data={"confusion": tables.confusion(split["methods"])},
     )
     areas, points = {name: own["auc"] for name, own in final["per_class"].items()}, []
     for k, name in enumerate(areas):
         if areas[name] is not None:
-            false, true, _ = roc_curve(exhibits["labels"] == k, exhibits["scores"][:, k])
+            false, true, _ = roc_curve(exhibits["labels"] == k, exhibits["probabilities"][:, k])
             points.append(pd.DataFrame({"Class": name, "1 - specificity": false, "Sensitivity": true}))
     bins = pd.concat(
         pd.DataFrame(split["confidence"][key]["bins"]).assign(Probabilities=name)
@@ -126,7 +143,7 @@ def _results(split: Entry, exhibits: Entry) -> Iterator[Section]:
     roc = pd.concat(points) if points else pd.DataFrame(columns=["Class", "1 - specificity", "Sensitivity"])
     yield Section(
         "ROC and reliability curves",
-        "ROC curves are those of the decision scores. Well calibrated probabilities lie on the diagonal; a "
+        "ROC curves are those of the probabilities. Well calibrated probabilities lie on the diagonal; a "
         "dot's size shows how many images are in its bin, of 15.",
         {"probabilities": tables.probabilities(split["confidence"])},
         {"roc": figures.roc(roc, areas), "reliability": figures.reliability(bins)},
@@ -142,7 +159,7 @@ def _confidence(fitted: Entry, found: Entry) -> Section:
         "lesion. A class with too few lesions shares a threshold, and has no guarantee. A guarantee holds on "
         "average over calibration sets, and only for lesions that are drawn like these. "
         if sum(fitted["lesions"])
-        else "This split has no calibration rows, so nothing is calibrated, and every set holds every class. "
+        else ""
     )
     text += (
         f"{found['unfamiliar']['share']:.1%} of the test images were flagged as unlike the training images."
@@ -152,18 +169,18 @@ def _confidence(fitted: Entry, found: Entry) -> Section:
         text += (
             f" The second table calls an image {fitted['positive']} if that probability reaches a threshold."
         )
-    return Section("Prediction sets", text, shown)
+    return Section("Prediction sets", f"{text} {fitted['caveat']}".strip(), shown)
 
 
-def _subgroups(rows: list[Entry]) -> Section:
+def _subgroups(rows: list[Entry], decision: str) -> Section:
     title = "By sex, age and site"
     if not rows:
         return Section(title, "The data gives no sex, age or site.")
-    table = tables.subgroups(rows)
+    table = tables.subgroups(rows, decision)
     return Section(
         title,
         "Balanced accuracy averages the classes that a group has, so groups with different classes do not "
-        "compare. Intervals are too narrow where a class has only a few lesions.",
+        "compare.",
         {"subgroups": table},
         {"subgroups": figures.forest(table, table["By"] + ": " + table["Value"], "Balanced accuracy")},
     )
@@ -173,12 +190,14 @@ def _lattice(split: Entry, arrays: Entry, classes: list[str]) -> Section:
     decided = {
         name: np.take(classes, own) for name, own in zip(arrays["members"], arrays["decided"], strict=True)
     }
+    rules = dict.fromkeys(split.get("partitions", ()), split["methods"]["final"]["decision"])
     spread = " The table is the spread over random partitions of the shifts." * ("partitions" in split)
     return Section(
         "The lattice of shifts",
-        "Each member's decision at each shift, for the test image that was the closest call. On average "
+        "Each member's most probable class at each shift, for the test image that was the closest call. "
+        "On average "
         f"an image took {split['shifts']['mean']:.1f} of the {split['shifts']['lattice']} shifts.{spread}",
-        {"partitions": tables.spread(split["partitions"])} if "partitions" in split else {},
+        {"partitions": tables.spread(split["partitions"], rules)} if "partitions" in split else {},
         {"lattice": pictures.lattice(arrays, classes)},
         {
             "lattice": pd.DataFrame(
@@ -210,7 +229,7 @@ def _mistakes(arrays: Entry, classes: list[str]) -> Section:
     }
     return Section(
         "The most confident mistakes",
-        "Beside each image is the members' mean class-activation map for the class that was decided. "
+        "Beside each image is the members' mean class-activation map for the most probable class. "
         "It shows where they found their evidence, and is as coarse as their last layer.",
         figures={"mistakes": pictures.mistakes(arrays, classes)},
         data={"mistakes": pd.DataFrame(table)},

@@ -43,9 +43,16 @@ def methods(results: Entry) -> pd.DataFrame:
         paired = own["difference"]
         heading = {"balanced_accuracy": f"Balanced accuracy less {paired['against']}'s"}
         difference = _estimates(paired, paired["intervals"], heading) if name != paired["against"] else {}
-        return {"Method": name, **_estimates(own, own["intervals"], _OVERALL), **difference}
+        overall = _estimates(own, own["intervals"], _OVERALL)
+        return {"Method": name, "Decision": own["decision"], **overall, **difference}
 
     return pd.DataFrame([row(name, own) for name, own in results.items()])
+
+
+def decisions(results: Entry) -> pd.DataFrame:
+    return pd.DataFrame(
+        {"Decision": name} | _estimates(own, own["intervals"], _OVERALL) for name, own in results.items()
+    )
 
 
 def per_class(result: Entry) -> pd.DataFrame:
@@ -53,22 +60,29 @@ def per_class(result: Entry) -> pd.DataFrame:
     return pd.DataFrame(
         {"Class": name, "Images": own["images"], "Lesions": own["lesions"]}
         | _estimates(own, intervals[name], _PER_CLASS)
+        | {"Decision": result["decision"]}
         for name, own in result["per_class"].items()
     )
 
 
 def confusion(results: Entry) -> pd.DataFrame:
     return pd.DataFrame(
-        {"Method": method, "True class": truth, "Decided class": decided, "Images": count}
+        {
+            "Method": method,
+            "Decision": own["decision"],
+            "True class": truth,
+            "Decided class": decided,
+            "Images": count,
+        }
         for method, own in results.items()
         for truth, row in zip(own["classes"], own["confusion"], strict=True)
         for decided, count in zip(own["classes"], row, strict=True)
     )
 
 
-def spread(results: Entry) -> pd.DataFrame:
+def spread(results: Entry, decisions: Mapping[str, str]) -> pd.DataFrame:
     return pd.DataFrame(
-        {"Method": name}
+        {"Method": name, "Decision": decisions[name]}
         | {
             f"{text}{end}": own[key][k]
             for key, text in _OVERALL.items()
@@ -82,7 +96,10 @@ def splits(entries: Sequence[Entry]) -> pd.DataFrame:
     return pd.DataFrame(
         {"Split": entry["fold"]}
         | {part.capitalize(): count for part, count in entry["images"].items()}
-        | {"Leak": entry["leak"], "Final method": entry["final"]["method"]}
+        | {
+            "Leak": "not known" if entry["leak"] is None else entry["leak"],
+            "Final method": entry["final"]["method"],
+        }
         for entry in entries
     )
 
@@ -123,17 +140,17 @@ def threshold(fitted: Entry, found: Entry) -> pd.DataFrame:
         "Class": fitted["positive"],
         "Threshold": fitted["positive_threshold"],
         "Aim": fitted["sensitivity"],
-        "Guaranteed": "yes" if fitted["positive_guaranteed"] else "no",
     }
     for name, own in found.items():
         row |= _share(name.capitalize(), own)
     return pd.DataFrame([row])
 
 
-def subgroups(rows: Sequence[Entry]) -> pd.DataFrame:
+def subgroups(rows: Sequence[Entry], decision: str) -> pd.DataFrame:
     return pd.DataFrame(
         {key.capitalize(): row[key] for key in ("by", "value", "images", "lesions", "classes")}
         | _estimates(row, row["intervals"], _OVERALL)
+        | {"Decision": decision}
         for row in rows
     )
 

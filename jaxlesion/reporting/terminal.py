@@ -13,8 +13,6 @@ Result = Mapping[str, Any]
 
 _OVERALL = {"accuracy": "Accuracy", "macro_f1": "Macro\nF1", "macro_auc": "Macro\nAUC"}
 _PER_CLASS = {"specificity": "Specif.", "precision": "Prec.", "f1": "F1", "mcc": "MCC", "auc": "AUC"}
-# So few lesions give the bootstrap almost nothing to vary: a single one gives an interval of no width.
-_FEW_LESIONS = 5
 
 
 def comparison(results: Mapping[str, Result], *, title: str, against: str | None = None) -> None:
@@ -40,8 +38,6 @@ def per_class(result: Result, *, title: str) -> None:
         for name, own in classes.items()
     ]
     table(title, ["Class", "Images", "Sensitivity\n[95% interval]", *_PER_CLASS.values()], rows)
-    if few := [name for name, own in classes.items() if 0 < own["lesions"] < _FEW_LESIONS]:
-        note(f"Intervals are too narrow for classes with under {_FEW_LESIONS} lesions: {', '.join(few)}.")
 
 
 def spread(results: Mapping[str, Result], *, title: str) -> None:

@@ -5,12 +5,19 @@ import errno
 import hashlib
 import json
 import os
+import shutil
+import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import platformdirs
+
+from jaxlesion.errors import InputError
+
+# How the name of a file starts while it is being written.
+UNFINISHED = ".unfinished-"
 
 
 def cache_dir(kind: str) -> Path:
@@ -22,20 +29,38 @@ def cache_dir(kind: str) -> Path:
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a temporary path, which takes the place of `path` if the block succeeds."""
+    if path.name.startswith(UNFINISHED):
+        yield path
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".unfinished-{uuid.uuid4().hex[:8]}.{path.name}")
+    temporary = path.with_name(f"{UNFINISHED}{uuid.uuid4().hex[:12]}{path.suffix}")
     try:
         yield temporary
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())  # Or a machine that is cut off may keep the name without the content.
+        with contextlib.suppress(OSError):  # A file that was made private stays so.
+            shutil.copymode(path, temporary)
         temporary.replace(path)
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        if not (full or os.fspath(temporary) == error.filename):
             raise
-        mend = "What was written before is kept: make room, and repeat the command."
-        raise OSError(f"{path} could not be written ({error.strerror}). {mend}") from error
+        mend = "What was written before is kept: make room" if full else "Mend that"
+        raise OSError(f"{path} could not be written ({error.strerror}). {mend}, and try again.") from error
     finally:
-        temporary.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            temporary.unlink()
+
+
+def require_writable(folder: Path) -> None:
+    """So that it shows before the work, and not after it."""
+    try:
+        nearest = next(own for own in (folder, *folder.absolute().parents) if own.exists())
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise InputError(
+            f"Nothing can be written in {folder} ({error.strerror}). Name another --output."
+        ) from error
 
 
 def remembered(kind: str, key: str, compute: Callable[[], bytes]) -> bytes:

@@ -23,11 +23,6 @@ def votes(scores: Any, weights: np.ndarray) -> Any:
     return ((scores * weights).argmax(-1)[..., None] == np.arange(len(weights))).sum(1)
 
 
-def disagreement(counted: Any, pooled: Any, weights: np.ndarray) -> Any:
-    """`[N]`: the share of the `votes` that are not for the pooled decision."""
-    return 1 - (counted * votes(pooled[:, None], weights)).sum(1) / counted.sum(1)
-
-
 def pooled_shares(score: Scorer, images: int, shares: Sequence[np.ndarray], pooling: str) -> np.ndarray:
     """`[N, K]` from every offset of every member's share."""
     return pool([score(member, np.arange(images), share) for member, share in enumerate(shares)], pooling)

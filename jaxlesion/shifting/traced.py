@@ -9,7 +9,7 @@ import numpy as np
 from jax.scipy import special
 
 from jaxlesion.shifting.adaptive import rounds, settled
-from jaxlesion.shifting.ensemble import disagreement, pool, votes
+from jaxlesion.shifting.ensemble import pool, votes
 
 
 def traced_ensemble(
@@ -18,10 +18,12 @@ def traced_ensemble(
     pooling: str,
     weights: np.ndarray,
     confidence: float | None,
+    vote_weights: np.ndarray,
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """The pooled scores `[K]`, the views used and their disagreement. With no `confidence`, all are used.
+    """The pooled scores `[K]`, the views used, and the share of their votes that each class has.
 
-    `score(member, offsets, count)` gives `[S, K]`, of which only the first `count` rows are read.
+    `score(member, offsets, count)` gives `[S, K]`, of which only the first `count` rows are read. With no
+    `confidence`, all views are used.
     """
     sizes = [len(share) for share in shares]
     ends = rounds(max(sizes)) if confidence else [max(sizes)]
@@ -30,12 +32,12 @@ def traced_ensemble(
 
     def conclude(end: int, tables: jax.Array) -> tuple[jax.Array, tuple]:
         samples = [tables[None, member, : min(end, size)] for member, size in enumerate(sizes)]
-        pooled, counted = pool(samples, pooling), sum(votes(sample, weights) for sample in samples)
+        pooled, counted = pool(samples, pooling), votes(jnp.concatenate(samples, 1), vote_weights)
         done = jnp.ones(1, bool)
         if confidence and end < max(sizes):
             done = settled(samples, sizes, pooling, weights, confidence, special.betainc)
         used = jnp.int32(sum(sample.shape[1] for sample in samples))
-        return done[0], (pooled[0], used, disagreement(counted, pooled, weights)[0])
+        return done[0], (pooled[0], used, counted[0] / used)
 
     def one_round(state: tuple) -> tuple:
         number, tables, *_ = state
@@ -51,5 +53,5 @@ def traced_ensemble(
         )
 
     tables = jnp.zeros((len(shares), max(sizes) + step, len(weights)))
-    nothing = jnp.zeros(len(weights)), jnp.int32(0), jnp.float32(0)
+    nothing = jnp.zeros(len(weights)), jnp.int32(0), jnp.zeros(len(weights))
     return jax.lax.while_loop(lambda state: ~state[2], one_round, (0, tables, jnp.bool(False), nothing))[3]

@@ -2,10 +2,13 @@ import json
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
+from scipy import stats
 from sklearn import metrics
 
-from jaxlesion.evaluation import intervals
+from jaxlesion.benchmarks import coverage
+from jaxlesion.evaluation import resampling
 from jaxlesion.evaluation.intervals import evaluate
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -21,30 +24,46 @@ def sample(lesions=30, seed=0):
     return labels, scores, np.array([f"L{number:05}" for number in lesion])
 
 
-def test_the_bootstrap_is_a_plain_loop_over_lesions_within_classes(monkeypatch):
-    monkeypatch.setattr(intervals, "_CHUNK_WEIGHTS", 400)
-    labels, scores, groups = sample()
-    result = evaluate(labels, scores, groups, CLASSES, against="a", resamples=25, seed=3)["b"]
+@pytest.mark.parametrize(("right", "count"), [(8, 8), (0, 18), (5, 7), (1, 1)])
+def test_a_sensitivity_has_the_clopper_pearson_interval(right, count):
+    labels, called = [0] * count + [1, 2] * 5, [0] * right + [1] * (count - right) + [1, 2] * 5
+    result = evaluate(labels, {"a": np.eye(3)[called]}, np.arange(len(labels)), CLASSES, resamples=20_000)
+    found = result["a"]["intervals"]["per_class"]["BCC"]["sensitivity"]
+    assert found == pytest.approx(stats.binomtest(right, count).proportion_ci(method="exact"), abs=0.012)
 
-    generator = np.random.default_rng(3)
-    balanced, gain, melanoma_auc = [], [], []
-    for _ in range(25):
-        rows = []
-        for k in range(3):
-            lesions = sorted(set(groups[labels == k]))
-            for _ in lesions:
-                rows += list(np.flatnonzero(groups == lesions[int(generator.random() * len(lesions))]))
+
+@pytest.mark.parametrize("scenario", list(coverage.SCENARIOS)[:3])
+def test_intervals_cover_on_small_classes(scenario, monkeypatch):
+    monkeypatch.setattr(coverage, "_POPULATION", 30_000)
+    for metric in coverage.run(scenario, trials=60, resamples=200)["metrics"]:
+        assert metric["coverage"] > 0.9, metric
+
+
+def test_on_large_classes_the_intervals_are_the_plain_bootstraps():
+    labels, scores, groups = sample(lesions=900)
+    result = evaluate(labels, scores, groups, CLASSES, against="a")["b"]
+    generator, rows_of = np.random.default_rng(3), pd.Series(groups).groupby(groups).indices
+    strata, found = [sorted(set(groups[labels == k])) for k in range(3)], []
+    for _ in range(400):
+        rows = np.concatenate([rows_of[name] for own in strata for name in generator.choice(own, len(own))])
         a, b = (metrics.balanced_accuracy_score(labels[rows], scores[name][rows].argmax(1)) for name in "ab")
-        balanced.append(b)
-        gain.append(b - a)
-        melanoma_auc.append(metrics.roc_auc_score(labels[rows] == 1, scores["b"][rows, 1]))
+        found.append((b, b - a, metrics.roc_auc_score(labels[rows] == 1, scores["b"][rows, 1])))
+    own, paired = result["intervals"], result["difference"]["intervals"]
+    ours = own["balanced_accuracy"], paired["balanced_accuracy"], own["per_class"]["MEL"]["auc"]
+    np.testing.assert_allclose(ours, np.percentile(found, [2.5, 97.5], 0).T, atol=0.006)
 
-    def central(values):
-        return pytest.approx(np.percentile(values, [2.5, 97.5]))
 
-    assert result["intervals"]["balanced_accuracy"] == central(balanced)
-    assert result["intervals"]["per_class"]["MEL"]["auc"] == central(melanoma_auc)
-    assert result["difference"]["intervals"]["balanced_accuracy"] == central(gain)
+def test_a_patient_in_several_classes_is_one_draw():
+    labels, patients = np.tile([0, 1], 100), np.arange(100).repeat(2)
+    scores = {"a": np.eye(2)[np.where(patients < 50, labels, 1 - labels)]}
+    low, high = evaluate(labels, scores, patients, "xy")["a"]["intervals"]["accuracy"]
+    assert (low, high) == pytest.approx((0.4, 0.6), abs=0.01)
+
+
+def test_the_size_of_chunks_changes_nothing(monkeypatch):
+    whole = evaluate(*sample(), CLASSES, resamples=25)
+    monkeypatch.setattr(resampling, "_CHUNK_WEIGHTS", 400)
+    assert evaluate(*sample(), CLASSES, resamples=25) == whole
 
 
 def test_the_order_of_rows_and_the_other_methods_change_nothing():

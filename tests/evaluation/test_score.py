@@ -1,3 +1,4 @@
+import io
 import json
 import subprocess
 import sys
@@ -37,7 +38,7 @@ def run(tmp_path, capsys):
     def scored(truth=TRUTH, predictions=GUESS, as_json=True, **options):
         files = dict(truth=truth, predictions=predictions, **options)
         for name, text in files.items():
-            if isinstance(text, str):
+            if isinstance(text, str) and name != "decision":
                 files[name] = tmp_path / f"{name}.csv"
                 files[name].write_text(text)
         assert score(**files, as_json=as_json) == 0
@@ -81,8 +82,8 @@ def test_a_subset_of_a_metadata_table_is_scored_and_the_rest_counted(run):
 
 def test_groups_replace_lone_images(run):
     alone, grouped = run(), run(groups="image,lesion_id\na,x\nb,x\nc,\nd,\n")
-    assert (alone["lesions_from"], alone["intervals"]["balanced_accuracy"]) == ("images", [0.5, 1])
-    assert (grouped["lesions_from"], grouped["intervals"]["balanced_accuracy"]) == ("groups", [0.75, 0.75])
+    assert (alone["lesions_from"], grouped["lesions_from"]) == ("images", "groups")
+    assert grouped["intervals"]["accuracy"][0] < alone["intervals"]["accuracy"][0]
     assert grouped["lesions"] == 3
 
 
@@ -109,12 +110,67 @@ def test_the_difference_is_paired_across_formats(run):
     other = "image,class,p_NV,p_UNK,p_MEL\nd,NV,1,0,0\nc,UNK,1,0,0\nb,NV,0,0,1\na,MEL,0,0,1\n"
     difference = run(against=other)["difference"]
     assert (difference["balanced_accuracy"], difference["macro_auc"]) == (0.25, 0)
-    assert difference["intervals"]["per_class"]["MEL"]["sensitivity"] == [0, 0]
+    assert [difference["per_class"][name]["sensitivity"] for name in ("MEL", "NV")] == [0, 0.5]
+
+
+@pytest.mark.parametrize(
+    ("labels", "column"),
+    [
+        ("1100", "target"),
+        (["malignant"] * 2 + ["benign"] * 2, "TARGET"),
+        (["wart"] * 2 + ["mole"] * 2, "p_wart"),
+    ],
+)
+def test_one_column_scores_the_positive_of_two_classes(run, labels, column):
+    truth = "image_name,target\n" + "".join(f"{i},{label}\n" for i, label in zip("abcd", labels, strict=True))
+    result = run(truth, f"image_name,{column}\na,0.9\nb,3e-30\nc,2e-30\nd,1e-30\n")
+    assert (result["macro_auc"], result["accuracy"], result["decision"]) == (1, 0.75, "above 0.5")
+    assert result["per_class"][labels[0]]["sensitivity"] == 0.5
+
+
+def with_columns(text, **columns):
+    return pd.read_csv(io.StringIO(text)).assign(**columns).to_csv(index=False)
+
+
+@pytest.mark.parametrize("scale", [1, 0.5])
+@pytest.mark.parametrize("extra", [dict(fold=[0, 0, 1, 1]), dict(age=[50, 60, 7, 8], note=list("wxyz"))])
+def test_other_columns_are_named_and_do_not_compete(run, scale, extra):
+    result = run(
+        predictions=with_columns(GUESS, MEL=lambda t: t.MEL * scale, NV=lambda t: t.NV * scale, **extra)
+    )
+    assert (result["classes"], result["accuracy"]) == (["MEL", "NV"], 0.75)
+    assert f"columns not read: {', '.join(extra)}." in result["notes"][-1]
+
+
+def test_a_further_column_is_a_class_if_the_scores_need_it_to_add_up(run):
+    assert run(predictions=with_columns(GUESS, confidence=[0.95, 0.7, 0.9, 0.99]))["accuracy"] == 0.75
+    short = GUESS.replace("0.9,0.1", "0.2,0.1")
+    result = run(predictions=with_columns(short, wart=[0.7, 0, 0, 0], fold=[0, 1, 0, 1]))
+    assert (result["classes"], result["accuracy"]) == (["MEL", "NV", "WART"], 0.5)
+    with pytest.raises(InputError, match="is wart the score of a class"):
+        run(predictions=with_columns(short, wart=[0.5, 0, 0, 0]))
+
+
+def test_either_decision_of_predict_is_scored_with_one_auc(run):
+    table = with_columns(GUESS.replace("MEL,NV", "p_MEL,p_NV"), **{"class": ["MEL", "NV", "NV", "NV"]})
+    table = with_columns(table, balanced_class=["MEL", "MEL", "NV", "NV"])
+    results = [run(predictions=table), run(predictions=table, decision="balanced_class")]
+    assert [(r["decision"], r["accuracy"], r["macro_auc"]) for r in results] == [
+        ("class", 0.75, 1),
+        ("balanced_class", 1, 1),
+    ]
 
 
 def test_the_terminal_gives_the_figures_and_the_notes(run, tmp_path):
     printed = run(TRUTH, GUESS.replace("0.4,0.6", "0.5,0.5"), False, against=tmp_path / "predictions.csv")
-    for expected in "0.750 [0.500, 1.000]", "+0.000 [", "0 had no prediction", "its own lesion", "wrong: 1.":
+    for expected in (
+        "0.750 [0.",
+        "+0.000 [",
+        "the largest score",
+        "0 had no prediction",
+        "its own lesion",
+        "wrong: 1.",
+    ):
         assert expected in printed
 
 
@@ -129,6 +185,9 @@ def test_the_terminal_gives_the_figures_and_the_notes(run, tmp_path):
         (dict(truth=splits("")), "nothing in .* to score"),
         (dict(against=only("ac")), "Only one of .* predicts b, d"),
         (dict(groups="image,lesion_id\na,x\n"), r"groups\.csv has no row for b, c, d"),
+        (dict(decision="balanced_class"), "has no column balanced_class"),
+        (dict(predictions="image,MEL\na,2\nb,1\nc,0\nd,0\n"), "must hold probabilities"),
+        (dict(predictions="image,score,prob\na,1,1\n"), "one or both classes"),
         (dict(truth=GUESS), r"truth\.csv, line 2"),
     ],
 )

@@ -33,11 +33,10 @@ def test_every_figure_is_whole_at_any_width(results, columns, capsys, monkeypatc
         assert [float(cell.strip("[],")) for cell in cells] == pytest.approx(expected, abs=5.1e-4)
 
 
-def test_the_class_table_survives_an_ascii_terminal_and_names_small_classes(results, monkeypatch):
+def test_the_class_table_survives_an_ascii_terminal(results, monkeypatch):
     output = io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)
     monkeypatch.setattr(sys, "stdout", output)
     terminal.per_class(results[LONG], title="Classes")
     printed = output.buffer.getvalue().decode()
     assert "[red]" in printed
     assert r"n\xe6vus" in printed
-    assert "under 5 lesions: DF." in printed

@@ -131,7 +131,9 @@ def test_splits_that_chose_different_methods_are_averaged(both, data):
     mixed = dataclasses.replace(fitted, folds=tuple(m.folds[0] for m in apart))
 
     def outputs(model):
-        unweighted = model.predict(images).scores / model.decision.weights
+        plain = tuple(dataclasses.replace(fold, posteriors={}) for fold in model.folds)
+        unweighted = dataclasses.replace(model, folds=plain).predict(images).probabilities
+        unweighted *= np.divide(model.decision.prior, model.decision.prevalence)
         return unweighted / unweighted.sum(1, keepdims=True)
 
     np.testing.assert_allclose(outputs(mixed), np.mean([outputs(m) for m in apart], 0), atol=1e-6)
@@ -234,6 +236,10 @@ def test_segment_on_turned_blank_and_unreadable_images(both, data, tmp_path, cap
     outline = (np.array(Image.open(output / "turned_segmentation_outline.png")) == (0, 255, 0)).all(-1)
     assert 0 < outline.sum() < (mask > 0).sum() / 2
     assert np.array(Image.open(output / "blank_segmentation.png")).all()
+    with (output / "turned_segmentation.png").open("ab") as corrected:
+        corrected.write(b"\0")
+    flags = ["segment", f"--model={both}", str(photos / "turned.jpg"), f"--output={output}"]
+    assert [main(flags), main([*flags, "--force"])] == [2, 0]
 
 
 def test_segment_never_overwrites_true_masks(both, data, capsys):

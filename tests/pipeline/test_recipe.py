@@ -35,7 +35,7 @@ def predict(tuned, tmp_path):
     return call
 
 
-def test_each_member_sees_all_eight_turns_and_rare_classes_get_their_lean(tuned, data):
+def test_each_member_sees_all_eight_turns(tuned, data):
     model, path = jaxlesion.load(tuned), min(data.rglob("*.jpg"))
     pixels, outputs = decode(path, model.size), []
     for name, share in zip(model.networks, model.shifting.shares(), strict=True):
@@ -43,10 +43,10 @@ def test_each_member_sees_all_eight_turns_and_rare_classes_get_their_lean(tuned,
         views = [np.roll(np.rot90(pixels[:, :: 1 - t // 4 * 2], t), (y, x), (0, 1)) for y, x, t in share]
         logits = jax.jit(Network(TINY, 7).apply)(model.folds[0].members[name], np.stack(views))
         outputs.extend(jax.nn.softmax(logits))
-    wanted = np.mean(outputs, 0) / model.decision.prior / np.power(model.decision.prevalence, 0.25)
-    np.testing.assert_allclose(model.predict(path, shifts="all").scores[0], wanted / wanted.sum(), atol=1e-5)
+    wanted = model.using("all").posterior.probabilities(np.mean(outputs, 0)[None])
+    np.testing.assert_allclose(model.predict(path, shifts="all").probabilities, wanted, atol=1e-5)
     exported = jax.jit(predictor(model.using("all")))(pixels[None])
-    np.testing.assert_allclose(exported["scores"][0], wanted / wanted.sum(), atol=1e-5)
+    np.testing.assert_allclose(exported["probabilities"], wanted, atol=1e-5)
     training = json.loads((tuned / "metrics.json").read_text())["splits"][0]["training"]
     assert [history["chosen_epoch"] for history in training.values()] == [8, 8]
 
@@ -74,7 +74,7 @@ def test_details_from_python_may_be_missing_and_have_their_own_calibration(tuned
     found, alone = model.predict([path] * 3, details=given).scores, model.predict(path).scores[0]
     np.testing.assert_allclose(found[1:], [found[0], alone], atol=1e-7)
     assert not np.allclose(found[0], alone, rtol=0.01, atol=0)
-    assert model.with_details().calibration.thresholds != model.calibration.thresholds
+    assert model.with_details().posterior.thresholds != model.posterior.thresholds
     with pytest.raises(jaxlesion.InputError, match="3 rows for 1 images"):
         model.predict(path, details=given)
 
@@ -113,10 +113,3 @@ def test_training_on_every_image_writes_a_submission(run, data, tmp_path, capsys
     others = draw_dataset(tmp_path / "others", lesions=60, size=48, seed=1).rglob("*.jpg")
     assert jaxlesion.load(tmp_path / "workdir").predict(sorted(others)).unfamiliar.mean() < 0.2
     assert "balanced_accuracy" not in json.loads((tmp_path / "workdir/metrics.json").read_text())
-
-
-def test_the_whale_method_takes_no_lean(tuned):
-    model = jaxlesion.load(tuned)
-    prior = np.array([model.decision.prior])
-    np.testing.assert_allclose(model.scores(prior, "whale"), 1 / 7)
-    assert model.scores(prior).argmax() == np.argmin(model.decision.prevalence)

@@ -52,7 +52,9 @@ def test_tables_and_figures_are_saved_and_names_stay_text(clinic):
     subgroups = pd.read_csv(clinic / "report/subgroups.csv").groupby("By")["Images"].sum()
     assert subgroups.to_dict() == dict.fromkeys(["age", "sex", "site"], split["images"]["test"])
     assert "'=1+1" in set(pd.read_csv(clinic / "report/classes.csv")["Class"])
-    assert pd.read_csv(clinic / "report/threshold.csv")["Class"].tolist() == ["Melanoma"]
+    assert "no threshold for Melanoma" in (clinic / "report.html").read_text()
+    assert set(methods["Decision"]) == {"balanced_class"}
+    assert pd.read_csv(clinic / "report/decisions.csv")["Macro AUC"].nunique() == 1
     drawn = {
         path.stem: "".join(ElementTree.parse(path).getroot().itertext())
         for path in clinic.glob("report/*.svg")

@@ -86,7 +86,7 @@ def test_the_traced_loop_stops_where_the_python_one_does(pooling, confidence):
         def score(member, offsets, count):
             return grid[member, offsets[:, 0], offsets[:, 1]]
 
-        return traced_ensemble(score, shares(3), pooling, weights, confidence)
+        return traced_ensemble(score, shares(3), pooling, weights, confidence, weights)
 
     pooled, used, _ = zip(*map(one, grids), strict=True)
     np.testing.assert_array_equal(used, wanted[1])

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jaxlesion.evaluation.odds import fit_odds
+from jaxlesion.posterior.odds import fit_odds
 
 
 def table(**columns):

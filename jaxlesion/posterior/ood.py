@@ -1,0 +1,55 @@
+"""Out-of-distribution (OOD) images: features far from the training images', or next to nothing to see."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+# Added to the correlations' diagonal, and as a share of the mean deviation to each feature's own.
+_SHRINKAGE, _FLOOR = 0.03, 0.1
+_GRID = 8
+# An image is blank under this share of the contrast that all but 1% of the training images have.
+_BLANK = 0.5
+# And whatever they have, under this much coarse and fine contrast.
+LEAST_CONTRAST = np.array([1.0, 0.0], np.float32)
+
+
+class Familiar(NamedTuple):
+    """`whitening` `[D, D]` is scaled so that Mahalanobis distances above 1 are unfamiliar.
+
+    So is an image under `least_contrast`. Distances miss it: its features are faint, and so not far out.
+    """
+
+    mean: np.ndarray
+    whitening: np.ndarray
+    least_contrast: np.ndarray = LEAST_CONTRAST
+
+    def distances(self, features: Any) -> Any:
+        return (((features - self.mean) @ self.whitening) ** 2).sum(-1) ** 0.5
+
+    def is_blank(self, contrast: Any) -> Any:
+        return (contrast < self.least_contrast).any(-1)
+
+
+def contrast(pixels: Any) -> Any:
+    """`[N, 2]` for uint8 `[N, H, W, 3]`, NumPy's or JAX's, in levels of green.
+
+    The deviation among the cells of a coarse grid is low for a plain surface, however noisy. The mean
+    curvature between neighbouring pixels is low for a thumbnail that has been enlarged.
+    """
+    xp, green = pixels.__array_namespace__(), pixels[..., 1].astype(np.float32)
+    cell = green.shape[1] // _GRID
+    cells = green[:, : cell * _GRID, : cell * _GRID].reshape(-1, _GRID, cell, _GRID, cell).mean((2, 4))
+    fine = sum(abs(xp.diff(green, n=2, axis=axis)).mean((1, 2)) for axis in (1, 2))
+    return xp.stack([cells.std((1, 2)), fine], 1)
+
+
+def fit_familiar(training: np.ndarray, held_out: np.ndarray, contrasts: np.ndarray, rate: float) -> Familiar:
+    """About `rate` of the images that are like `held_out` will be too far. `contrasts` are training's."""
+    mean, deviation = training.mean(0, dtype=np.float64), training.std(0, dtype=np.float64)
+    deviation += _FLOOR * deviation.mean() + 1e-12
+    scaled = (training - mean) / deviation
+    lower = np.linalg.cholesky(scaled.T @ scaled / len(scaled) + _SHRINKAGE * np.eye(len(mean)))
+    familiar = Familiar(mean, np.linalg.inv(lower).T / deviation[:, None])
+    limit = np.quantile(familiar.distances(held_out), 1 - rate, method="higher") * (1 + 1e-3) + 1e-6
+    least = np.maximum(_BLANK * np.quantile(contrasts, 0.01, 0), LEAST_CONTRAST)
+    return Familiar(*(own.astype(np.float32) for own in (mean, familiar.whitening / limit, least)))

@@ -1,0 +1,30 @@
+"""What the terminal and the report both say of a run, from the content of `metrics.json`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+Entry = Mapping[str, Any]
+
+DECISIONS = {
+    "class": "class, the most probable class",
+    "balanced_class": "balanced_class, the most probable class for its prevalence",
+    "argmax": "the largest score",
+    "above 0.5": "a score above 0.5",
+}
+
+
+def leak(splits: Sequence[Entry]) -> str:
+    """The mean share of test images whose lesion is in training. Without lesion ids there is only a bound."""
+    least = sum(split["least_leak"] for split in splits) / len(splits)
+    if all(split["leak"] is not None for split in splits):
+        return f"{least:.1%}"
+    return f"not known, but at least {least:.1%}" if least >= 0.0005 else "not known"
+
+
+def by_decision(methods: Entry) -> tuple[dict[str, Entry], dict[str, Entry]]:
+    """The methods that are scored by the run's own decision, and the final method under each decision."""
+    own = {
+        name: result for name, result in methods.items() if result["decision"] == methods["final"]["decision"]
+    }
+    finals = [methods["final"], *(result for name, result in methods.items() if name not in own)]
+    return own, {result["decision"]: result for result in finals}
