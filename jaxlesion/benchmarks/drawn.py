@@ -18,7 +18,8 @@ def drawn(size: int, count: int) -> tuple[Localizer, Variables, np.ndarray]:
     """The default localizer on a stem of random weights, which does the same work as any other."""
     config = defaults()
     config.data.update(name="generated", size=size, generated_lesions=count)
-    images, settings = prepare(open_catalog(config), size)[:count], localization(config)
+    catalog, _ = open_catalog(config)
+    images, settings = prepare(catalog, size)[:count], localization(config)
     stem = settings.stem.own(weights.random(settings.network, 0))
     variables = training.fit(0, settings.localizer, stem, images.__getitem__, count, None, steps=_STEPS)
     return settings.localizer, variables, images

@@ -28,7 +28,7 @@ def open_run(workdir: Path, data: Path | None) -> Scoring:
         raise InputError("--model must be the workdir of a run with one split.")
     settings = ConfigDict(read_json(workdir / "config.json"))
     settings.data.dir = str(data or settings.data.dir)
-    catalog, stamp = dataset.open_catalog(settings), read_json(workdir / "workdir.json")["split"]
+    (catalog, _), stamp = dataset.open_catalog(settings), read_json(workdir / "workdir.json")["split"]
     if catalog.fingerprint != stamp["data.fingerprint"]:
         raise InputError(f"{workdir} was trained on other data. Name its data folder with --data.")
     images = {size: prepare(catalog, size) for size in model.sizes}

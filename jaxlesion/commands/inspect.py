@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxlesion.data.catalog import survey
 from jaxlesion.data.images import try_decode
 from jaxlesion.data.parallel import map_images
+from jaxlesion.data.splits import known_leak
 from jaxlesion.errors import InputError
-from jaxlesion.pipeline.config import load_config, reading_options
+from jaxlesion.pipeline.config import load_config
+from jaxlesion.pipeline.planning import Plan, draft
 from jaxlesion.reporting import terminal
 
 # JPEG decodes to so small a size at a fraction of the cost, and still reads to the end of the file.
@@ -22,16 +23,18 @@ def inspect(
     folder: Path, *, as_json: bool, config: str = "custom", overrides: Mapping[str, str] | None = None
 ) -> int:
     """Prints the summary. Problems are its findings, so the exit status is 0 with or without them."""
-    summary = _summarise(folder, reading_options(load_config(config, overrides)))
+    plan = draft(load_config(config, {**(overrides or {}), "data.dir": str(folder)}))
+    summary = _summarise(plan)
     if as_json:
         print(json.dumps(summary, indent=2))
     else:
-        terminal.note(_as_text(summary))
+        terminal.note(_as_text(summary, plan.catalog.remarks))
     return 0
 
 
-def _summarise(folder: Path, options: Mapping[str, Any]) -> dict[str, Any]:
-    catalog, problems = survey(folder, **options)
+def _summarise(plan: Plan) -> dict[str, Any]:
+    catalog, problems = plan.catalog, list(plan.problems)
+    # A run finds these as it decodes the images, which is its next step.
     trials = map_images(lambda file: try_decode(file, _TRIAL_SIZE), catalog.files, "Checking images")
     problems += [str(trial) for trial in trials if isinstance(trial, InputError)]
     by_class = catalog.rows.groupby("label")["lesion"]
@@ -47,14 +50,26 @@ def _summarise(folder: Path, options: Mapping[str, Any]) -> dict[str, Any]:
         "ungrouped": len(catalog.ungrouped),
         "near_duplicates": list(catalog.duplicates),
         "split": dict(collections.Counter(catalog.parts.values())),
-        "problems": [*problems, *catalog.leaks],
+        "patients": catalog.patients,
+        "leak": known_leak(catalog, plan.splits["part"][: len(catalog.rows)]) if len(plan.splits) else None,
+        "masks": len(catalog.masks),
+        "columns": catalog.roles,
+        "unused_columns": list(catalog.unused_columns),
+        "unused_files": list(catalog.unused_files),
+        "left_out": {reason: len(names) for reason, names in catalog.left_out.items()},
+        "problems": problems,
         "notes": list(catalog.notes),
     }
 
 
-def _as_text(summary: dict[str, Any]) -> str:
+def _as_text(summary: dict[str, Any], remarks: list[str]) -> str:
     width = max(map(len, ["Class", *summary["classes"]])) + 2
     given = ", ".join(f"{count:,} {part}" for part, count in summary["split"].items())
+    columns = "; ".join(
+        f"{role}: {names if isinstance(names, str) else ', '.join(names)}"
+        for role, names in summary["columns"].items()
+    )
+    patients = f"{summary['patients']:,}" if summary["patients"] else "not known"
     lines = [
         f"{summary['name']}: {summary['images']:,} labelled images of {summary['lesions']:,} lesions",
         textwrap.fill(f"Licence: {summary['licence']}", 100),
@@ -66,8 +81,11 @@ def _as_text(summary: dict[str, Any]) -> str:
             for name, count in summary["classes"].items()
         ),
         "",
+        f"Groups that a split keeps together: {summary['groups']:,}. Patients: {patients}. "
+        f"Masks: {summary['masks']:,}.",
+        *([f"Columns read. {columns}."] if columns else []),
         *([f"A split is given: {given}."] if given else []),
-        *(f"Note: {note}" for note in summary["notes"]),
+        *(f"Note: {note}" for note in remarks),
         *([f"Problem: {problem}" for problem in summary["problems"]] or ["No problems found."]),
     ]
     return "\n".join(lines)

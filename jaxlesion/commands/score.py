@@ -114,7 +114,7 @@ def _lesions(
     rows: pd.DataFrame, truth: Path, groups: Path | None, index: Index
 ) -> tuple[pd.Series, str, str]:
     """Each image's lesion, where the lesions came from, and a sentence that says so."""
-    images, lesions = rows.index.to_series(), rows["lesion"]
+    images, lesions = rows.index.to_series(), rows["group"]
     if groups is not None:
         lesions = images.map(parse_groups(read_csv(groups), str(groups), index))
         if lesions.isna().any():

@@ -3,7 +3,8 @@
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +13,31 @@ import pandas as pd
 
 from jaxlesion.data.duplicates import near_duplicates
 from jaxlesion.data.images import ImageFile
-from jaxlesion.data.intake import given
+from jaxlesion.data.intake import copies, given, roles
 from jaxlesion.data.intake.classes import class_key
-from jaxlesion.data.intake.columns import Named
+from jaxlesion.data.intake.columns import as_written, find_column
 from jaxlesion.data.intake.details import gather_details
-from jaxlesion.data.intake.files import first_copies, identify, images_among
+from jaxlesion.data.intake.diagnoses import is_no_class
+from jaxlesion.data.intake.files import (
+    COPIES,
+    ROUTINE,
+    Contents,
+    first_copies,
+    identify,
+    list_contents,
+    second_formats,
+)
 from jaxlesion.data.intake.groups import connect, gather_ids
 from jaxlesion.data.intake.labels import disagreements
-from jaxlesion.data.intake.truth import gather_truth
-from jaxlesion.data.masks import masks_among
+from jaxlesion.data.intake.options import Options
+from jaxlesion.data.intake.truth import Truth, gather_truth
 from jaxlesion.data.parallel import map_images
 from jaxlesion.data.published import LICENCES
-from jaxlesion.data.sources import Source, walk
+from jaxlesion.data.sources import Source
 from jaxlesion.errors import InputError, some
 from jaxlesion.runtime.progress import say
+
+_NO_IMAGE = "labelled rows that have no image"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -40,7 +52,8 @@ class Catalog:
         digests: the SHA-256 of each row's image.
         skipped: how many labelled rows have no image.
         ungrouped: the images that have neither a lesion id nor a patient id.
-        notes: what was left out, and why.
+        unlisted: those of them that no table of lesions or patients has a row for.
+        notes: what was decided on the way, and what was left out unless it is routine.
         masks: the folder's lesion masks, not yet read or matched to the rows.
         details: by image, the `DETAILS` that are known.
         parts: by image, its part in a split that came with the data. Empty if none did.
@@ -48,6 +61,10 @@ class Catalog:
         duplicates: pairs of near-duplicate images, which are in one group.
         terms: the licence, if the user states it.
         patient_ids: by image, its patient, where that is known.
+        roles: by role, the table's column, or its several one-hot columns.
+        unused_columns: the other columns of the tables about the images.
+        unused_files: the files that are neither pictures nor such tables.
+        left_out: by reason, the images or rows that are not among `rows`.
     """
 
     name: str
@@ -65,6 +82,11 @@ class Catalog:
     duplicates: tuple[tuple[str, str], ...] = dataclasses.field(default=(), repr=False)
     terms: str = ""
     patient_ids: dict[str, str] = dataclasses.field(default_factory=dict, repr=False)
+    unlisted: frozenset[str] = dataclasses.field(default=frozenset(), repr=False)
+    roles: dict[str, str | list[str]] = dataclasses.field(default_factory=dict)
+    unused_columns: tuple[str, ...] = ()
+    unused_files: tuple[str, ...] = dataclasses.field(default=(), repr=False)
+    left_out: dict[str, list[str]] = dataclasses.field(default_factory=dict, repr=False)
 
     @property
     def patients(self) -> int | None:
@@ -92,8 +114,18 @@ class Catalog:
         content = self.rows.assign(digest=self.digests).to_csv(index=False, lineterminator="\n")
         return hashlib.sha256(f"{self.columns}\n{content}".encode()).hexdigest()
 
+    @property
+    def remarks(self) -> list[str]:
+        """The `notes`, and all that was not used, in words."""
+        unused = {"columns": self.unused_columns, "files": self.unused_files}
+        return [
+            *self.notes,
+            *(_left_out(what, names) for what, names in self.left_out.items() if what in ROUTINE),
+            *(f"Unused {kind}: {some(names, 20)}." for kind, names in unused.items() if names),
+        ]
+
     def select(self, classes: Sequence[str]) -> "Catalog":
-        """Only the images of these classes. Says how many that leaves out."""
+        """Only the images of these classes."""
         spelled = {class_key(name): name for name in self.classes}
         wanted = {spelled.get(class_key(name)) for name in classes}
         if len(wanted) < 2 or not wanted <= set(self.classes):
@@ -101,36 +133,44 @@ class Catalog:
                 f"config.data.classes is {tuple(classes)}. Name two or more of the classes that have "
                 f"images: {', '.join(self.classes)}."
             )
-        kept = np.flatnonzero(self.rows["label"].isin(wanted))
-        if len(kept) == len(self.rows):
+        is_kept = self.rows["label"].isin(wanted)
+        if is_kept.all():
             return self
-        others = ", ".join(name for name in self.classes if name not in wanted)
-        note = f"Left out {len(self.rows) - len(kept):,} images of the classes {others}."
-        say(note)
-        rows = self.rows.iloc[kept].reset_index(drop=True)
+        others = "images of the classes " + ", ".join(name for name in self.classes if name not in wanted)
+        dropped = self.rows["image"][~is_kept].tolist()
+        kept, rows = np.flatnonzero(is_kept), self.rows[is_kept].reset_index(drop=True)
         return dataclasses.replace(
             self,
             rows=rows,
             files=tuple(self.files[row] for row in kept),
             digests=tuple(self.digests[row] for row in kept),
             ungrouped=self.ungrouped.intersection(rows["image"]),
-            notes=(*self.notes, note),
+            unlisted=self.unlisted.intersection(rows["image"]),
+            notes=(*self.notes, f"Left out {len(dropped):,} {others}."),
+            left_out=self.left_out | {others: dropped},
         )
+
+
+@dataclasses.dataclass
+class _Findings:
+    """What a survey gathers beside the rows."""
+
+    problems: list[str]
+    notes: list[str]
+    left_out: dict[str, list[str]]
 
 
 def read_catalog(folder: Path, **options: Any) -> Catalog:
     """`survey`, which raises on its first problem, and says what was left out."""
-    catalog, problems = survey(folder, **options)
+    catalog, problems = survey(folder, Options(**options))
     if problems:
         raise InputError(problems[0])
-    for note in catalog.notes:
-        say(note)
+    for remark in catalog.remarks:
+        say(remark)
     return catalog
 
 
-def survey(
-    folder: Path, *, skip_missing: bool = False, columns: Named | None = None, given_split: bool = True
-) -> tuple[Catalog, list[str]]:
+def survey(folder: Path, options: Options) -> tuple[Catalog, list[str]]:
     """What can be catalogued in a folder or zip, and the problems that bar training on it."""
     folder = folder.expanduser()
     if not folder.exists():
@@ -140,71 +180,195 @@ def survey(
     if folder.is_file() and folder.suffix.lower() != ".zip":
         raise InputError(f"{folder} is a file. Name the folder or zip that holds the images and labels.")
     unread: list[str] = []
-    sources = list(walk(folder, unread))
-    images = identify(images_among(sources, folder))
-    truth, files = gather_truth(folder, sources, images, columns or {}, unread), first_copies(images)
-    problems, notes = list(truth.problems), list(truth.notes)
+    contents = list_contents(folder, unread, options.ignore)
+    seconds = second_formats(contents.images, folder)
+    images = identify([source for source in contents.images if source not in seconds])
+    truth, files = gather_truth(folder, contents.others, images, options, unread), first_copies(images)
+    passed_over: dict[str, Sequence[Source]] = {
+        **contents.passed_over,
+        "images that are there in another format too": sorted(seconds, key=str),
+        COPIES: [file for file in images if files[file.id] is not file],
+    }
+    names = {reason: [source.name for source in sources] for reason, sources in passed_over.items()}
+    found = _Findings(list(truth.problems), list(truth.notes), names)
 
-    has_image = truth.rows["image"].isin(files)
-    rows, missing = truth.rows[has_image].sort_values("image"), truth.rows[~has_image]
-    if len(missing) and (nested := [source for source in sources if source.suffix == ".zip"]):
-        problems.append(f"{nested[0]} is a zip inside a zip, which is not read. Unpack {nested[0].path}.")
-    if rows.empty:
-        problems.append(
-            f"{folder} holds none of the images that its tables label. Put them beside the tables."
-        )
-    elif len(missing) and not skip_missing:
-        problems.append(_missing_images(missing))
-    elif len(missing):
-        notes.append(f"Left out {len(missing):,} labelled rows that have no image, and kept {len(rows):,}.")
-    if unlabelled := sorted(set(files) - set(truth.rows["image"]) - truth.held_out):
-        notes.append(f"Left out {len(unlabelled):,} images that have no label: {some(unlabelled)}.")
-    ids = gather_ids(truth.listings, truth.rows.set_index("image")["label"])
-    if ungrouped := frozenset(rows["image"]) - frozenset(ids["image"]):
-        notes.append(
-            f"{len(ungrouped):,} images are ungrouped: no table gives their lesions, so each counts as its "
-            "own. If a lesion has several images, scores will be too high."
-        )
-
+    rows = _with_images(folder, contents, truth, files, options, found)
+    ids = gather_ids([listing.ids for listing in truth.listings])
+    rows = _without_conflicts(_described(rows, files, ids), truth, options, found)
     chosen = tuple(files[image] for image in rows["image"])
-    digests = tuple(map_images(_digest, chosen, "Reading images")) if chosen else ()
-    lesions = ids[ids["lesion"] != ""].drop_duplicates("image").set_index("image")["lesion"]
-    rows = rows.assign(digest=digests, lesion=rows["image"].map(lesions.to_dict().get).fillna(rows["image"]))
-    links = pd.concat([ids, rows[["image", "digest"]]])
-    image_of = dict(zip(digests, rows["image"], strict=True))
-    found = [(image_of[a], image_of[b]) for a, b in near_duplicates(chosen, digests)]
-    pairs = sorted((min(pair), max(pair)) for pair in found)
-    known = connect(links)
-    if new := [f"{a} and {b}" for a, b in pairs if known[a] != known[b]]:
-        notes.append(f"Grouped {len(new):,} pairs of near-duplicates that no table links: {some(new, 3)}.")
-    twins = pd.DataFrame([(image, str(pair)) for pair in pairs for image in pair], columns=["image", "twins"])
-    rows["group"] = rows["image"].map(connect(pd.concat([links, twins])))
-    problems += disagreements(rows, "lesion", "label")
-    problems += disagreements(rows[rows["digest"] != ""], "digest", "label", "identical image files")
-
+    links, pairs = _links(rows, chosen, ids, found)
+    rows["group"] = rows["image"].map(connect(links))
+    patients = ids[ids["patient"] != ""].drop_duplicates("image").set_index("image")["patient"]
+    ungrouped = frozenset(rows["image"]) - frozenset(ids["image"][ids["lesion"] + ids["patient"] != ""])
+    unused = _check_columns(truth, rows, patients, options, found)
+    if ungrouped:
+        found.notes.append(
+            f"{len(ungrouped):,} images are ungrouped: no table gives their lesions or patients, so the "
+            "leak is not known. Each counts as its own lesion. If some share one, scores will be too high."
+        )
     parts = pd.DataFrame(columns=["image", "part"])
     try:
-        parts = (
-            given.parts(folder, truth.listings, truth.parts, images, rows["image"]) if given_split else parts
-        )
+        if options.given_split:
+            parts = given.parts(folder, list(truth.listings), truth.parts, images, rows["image"])
     except InputError as error:
-        problems.append(str(error))
-    return Catalog(
+        found.problems.append(str(error))
+    places = {listing.place for listing in truth.listings}
+    left_out = {what: names for what, names in found.left_out.items() if names}
+    found.notes += [_left_out(what, names) for what, names in left_out.items() if what not in ROUTINE]
+    catalog = Catalog(
         name=truth.name,
         columns=truth.columns,
         rows=rows[["image", "lesion", "group", "label"]].reset_index(drop=True),
         files=chosen,
-        digests=digests,
-        skipped=len(missing),
+        digests=tuple(rows["digest"]),
+        skipped=len(found.left_out[_NO_IMAGE]),
         ungrouped=ungrouped,
-        notes=tuple(notes),
-        masks=tuple(masks_among(sources, folder)),
+        unlisted=ungrouped - frozenset(ids["image"]),
+        notes=tuple(found.notes),
+        masks=tuple(contents.masks),
         details=gather_details(truth.listings),
         parts=dict(zip(parts["image"], parts["part"], strict=True)),
-        leaks=tuple(given.leaks(parts, pd.concat([links, twins, rows[["image", "group"]]]))),
+        leaks=tuple(given.leaks(parts, pd.concat([links, rows[["image", "group"]]]))),
         duplicates=tuple(pairs),
-        patient_ids=dict(ids.loc[ids["patient"] != "", ["image", "patient"]].to_numpy()),
-    ), problems
+        patient_ids=patients.to_dict(),
+        roles=roles.by_role(truth.listings),
+        unused_columns=unused,
+        unused_files=tuple(
+            "/".join((*source.folders(folder), source.name))
+            for source in contents.others
+            if str(source) not in places
+        ),
+        left_out=left_out,
+    )
+    try:
+        return _chosen_classes(catalog, options.classes), found.problems
+    except InputError as error:
+        return catalog, [*found.problems, str(error)]
+
+
+def _with_images(
+    folder: Path,
+    contents: Contents,
+    truth: Truth,
+    files: Mapping[str, ImageFile],
+    options: Options,
+    found: _Findings,
+) -> pd.DataFrame:
+    """The labelled rows that have an image, in the order of their ids."""
+    has_image = truth.rows["image"].isin(files)
+    rows, missing = truth.rows[has_image].sort_values("image", kind="stable"), truth.rows[~has_image]
+    if len(missing) and (nested := [source for source in contents.others if source.suffix == ".zip"]):
+        found.problems.append(
+            f"{nested[0]} is a zip inside a zip, which is not read. Unpack {nested[0].path}."
+        )
+    if rows.empty:
+        found.problems.append(
+            f"{folder} holds none of the images that its tables label. Put them beside the tables."
+        )
+    elif len(missing) and not options.skip_missing:
+        found.problems.append(_missing_images(missing))
+    found.left_out[_NO_IMAGE] = missing["image"].unique().tolist()
+    rest = set(files) - set(rows["image"])
+    for reason, images in truth.aside.items():
+        found.left_out[reason], rest = sorted(rest & images), rest - images
+    found.left_out["images that have no label"] = sorted(rest)
+    return rows
+
+
+def _described(rows: pd.DataFrame, files: Mapping[str, ImageFile], ids: pd.DataFrame) -> pd.DataFrame:
+    """With each image's `digest` and `lesion`. An image whose lesion is not known is its own."""
+    chosen = [files[image] for image in rows["image"]]
+    lesions = ids[ids["lesion"] != ""].drop_duplicates("image").set_index("image")["lesion"].to_dict()
+    return rows.assign(
+        digest=list(map_images(_digest, chosen, "Reading images")) if chosen else [],
+        lesion=[lesions.get(image, image) for image in rows["image"].tolist()],
+    )
+
+
+def _without_conflicts(rows: pd.DataFrame, truth: Truth, options: Options, found: _Findings) -> pd.DataFrame:
+    """One label for each image. What has two is left out if that is allowed, and else is a problem."""
+    for key, subject in (("image", None), ("digest", "identical image files"), ("lesion", None)):
+        known = rows[rows[key] != ""]
+        if not (problems := disagreements(known, key, "label", subject)):
+            continue
+        if options.skip_conflicts or (key == "digest" and truth.known_conflicts):
+            keys = known[key][known.groupby(key)["label"].transform("nunique") > 1]
+            images = rows["image"][rows[key].isin(keys)].unique().tolist()
+            found.left_out[f"images with conflicting labels for {subject or f'one {key}'}"] = images
+            rows = rows[~rows[key].isin(keys)]
+        else:
+            places = dict.fromkeys(os.path.basename(place) for place in known["place"].unique())
+            choice = ""
+            if key == "image" and len(places) > 1 and known.index.all():
+                choice = f" To use only one of {some(places)}, name the others in --config.data.ignore."
+            found.problems.append(
+                f"{problems[0]} Or leave all such images out with --config.data.skip_conflicts=True.{choice}"
+            )
+            rows = rows.drop_duplicates("image")
+    return rows
+
+
+def _links(
+    rows: pd.DataFrame, files: Sequence[ImageFile], ids: pd.DataFrame, found: _Findings
+) -> tuple[pd.DataFrame, list[tuple[str, str]]]:
+    """All that ties images together, as `connect` takes it, and the pairs of near-duplicates."""
+    digests = tuple(rows["digest"])
+    links = pd.concat([ids, rows[["image", "digest"]]])
+    image_of = dict(zip(digests, rows["image"], strict=True))
+    alike = [(image_of[a], image_of[b]) for a, b in near_duplicates(files, digests)]
+    pairs = sorted((min(pair), max(pair)) for pair in alike)
+    known = connect(links)
+    if new := [f"{a} and {b}" for a, b in pairs if known[a] != known[b]]:
+        found.notes.append(
+            f"Grouped {len(new):,} pairs of near-duplicates that no table links: {some(new, 3)}."
+        )
+    named = copies.sources(files, rows["label"].tolist())
+    if len(named):
+        found.notes.append(
+            f"Grouped {len(named):,} images whose names show them to be copies of "
+            f"{named['source'].nunique():,} photographs: {some(named['image'], 3)}."
+        )
+    twins = pd.DataFrame([(image, str(pair)) for pair in pairs for image in pair], columns=["image", "twins"])
+    return pd.concat([links, named, twins]), pairs
+
+
+def _check_columns(
+    truth: Truth, rows: pd.DataFrame, patients: pd.Series, options: Options, found: _Findings
+) -> tuple[str, ...]:
+    """The unused columns. Adds the questions that the columns raise, and says which ids are placeholders."""
+    groups = rows[~rows["image"].isin(patients.index)].set_index("image")["group"]
+    unused: list[str] = []
+    for listing, used in truth.listings.items():
+        own = roles.unused_columns(listing, used)
+        unused += as_written(listing.table, own)
+        found.notes += roles.id_notes(listing, used)
+        found.problems += roles.rival_columns(listing)
+        if not options.columns.get("patient"):
+            found.problems += roles.repeated_ids(listing, own, groups)
+        kinds = find_column(listing.table, ["image_type"])
+        shown = listing.table[kinds][listing.images.isin(rows["image"])].unique() if kinds else ()
+        if len(shown) > 1:
+            found.notes.append(
+                f"The images are of several types: {some(map(repr, shown))}. Keep one with "
+                f'--config.data.filter="{kinds}=VALUE".'
+            )
+    return tuple(dict.fromkeys(unused))
+
+
+def _chosen_classes(catalog: Catalog, classes: Sequence[str]) -> Catalog:
+    if classes:
+        return catalog.select(classes)
+    if doubtful := list(filter(is_no_class, catalog.classes)):
+        rest = [name for name in catalog.classes if name not in doubtful]
+        raise InputError(
+            f"{some(map(repr, doubtful))} may stand for images that have no label. Train without them with "
+            f'--config.data.classes="{",".join(rest)}", or add them to that list if they are a class.'
+        )
+    return catalog
+
+
+def _left_out(what: str, names: Sequence[str]) -> str:
+    return f"Left out {len(names):,} {what}: {some(names, 6)}."
 
 
 def _digest(file: ImageFile) -> str:

@@ -3,16 +3,14 @@
 import dataclasses
 import hashlib
 import os
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps, PngImagePlugin
 
-from jaxlesion.data.formats import IMAGE_SUFFIXES
 from jaxlesion.data.images import ImageFile, opened, upright_size
-from jaxlesion.data.intake.files import first_copies, in_mask_folder
+from jaxlesion.data.intake.files import MASK_ENDING, first_copies
 from jaxlesion.data.intake.ids import Index
 from jaxlesion.data.parallel import map_images
 from jaxlesion.data.sources import Source
@@ -20,7 +18,6 @@ from jaxlesion.errors import InputError
 from jaxlesion.runtime.files import replacing
 from jaxlesion.runtime.progress import say
 
-_NAME = re.compile(r"[-_ .](segmentation|seg|mask)(?=\.\w+$)", re.IGNORECASE)
 # Predicted masks carry this in their PNG text, so that none is ever trained on or scored against.
 _MARK = ("Software", "jaxlesion segment")
 
@@ -39,23 +36,11 @@ class Masks:
         return hashlib.sha256(",".join(self.digests.get(row, "") for row in rows).encode()).hexdigest()
 
 
-def masks_among(sources: Iterable[Source], root: Path) -> list[Source]:
-    return [
-        source
-        for source in sources
-        if source.suffix in IMAGE_SUFFIXES
-        and (
-            _NAME.search(source.name)
-            or (in_mask_folder(source, root) and "superpixel" not in str(source).lower())
-        )
-    ]
-
-
 def match_masks(sources: Sequence[Source], images: Sequence[ImageFile]) -> Masks:
     """Raises on a mask that is not the size of its image, and on two different masks of one image."""
     row_of = {image.id: row for row, image in enumerate(images)}
     # A mask's own extension says nothing of its image's.
-    names = {source: os.path.splitext(_NAME.sub("", source.absolute))[0] for source in sources}
+    names = {source: os.path.splitext(MASK_ENDING.sub("", source.absolute))[0] for source in sources}
     known, masks = Index({image.absolute: image.id for image in images}), []
     for source, name in names.items():
         found = known.match([name])[name]

@@ -24,6 +24,12 @@ LICENCES = {
         f"For non-commercial use only. HAM10000: {_HAM_CREDIT}. BCN_20000: Hospital Clinic de Barcelona; "
         "Combalia et al., arXiv:1908.02288. The MSK set."
     ),
+    **dict.fromkeys(
+        ("isic2016", "isic2017", "isic2020", "isic2024", "milk10k"),
+        "See the licence files of the download. Most ISIC sets are for non-commercial use only.",
+    ),
+    "ph2": "See the terms on which the ADDI project, University of Porto, gives out PH2.",
+    "pad-ufes-20": "CC BY 4.0. Pacheco et al., Mendeley Data, doi:10.17632/zr7vgbcyr2.1.",
     "isic-archive": "Each image has its own: see the table's copyright_license and attribution columns.",
     "generated": "Drawn by code. These are not real lesions, and scores on them say nothing about real ones.",
     "custom": "Not known.",

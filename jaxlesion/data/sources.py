@@ -6,7 +6,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from jaxlesion.errors import InputError
 
@@ -54,10 +54,11 @@ class Source:
 
     def folders(self, root: Path) -> tuple[str, ...]:
         """Those between `root` and the file. A zip counts as a folder, less its extension."""
-        parts = self.path.relative_to(root).parts
-        if not self.member:
-            return parts[:-1]
-        return (*parts[:-1], *(Path(zipped).stem for zipped in parts[-1:]), *self.member.split("/")[:-1])
+        inside = self.member.split("/")[:-1]
+        if self.path == root:
+            return tuple(inside)
+        above = _between(root, os.path.dirname(self.path))
+        return (*above, self.path.stem, *inside) if self.member else above
 
     def read(self, limit: int = -1) -> bytes:
         if limit < 0 and self.size > MAX_FILE_BYTES:
@@ -71,15 +72,25 @@ class Source:
             raise _unreadable(self, error) from error
 
 
-def walk(path: Path, problems: list[str] | None = None) -> Iterator[Source]:
+@functools.lru_cache(maxsize=4096)
+def _between(root: Path, folder: str) -> tuple[str, ...]:
+    """Cached, as `relative_to` is slow beside all else that is done with a file's name."""
+    return Path(folder).relative_to(root).parts
+
+
+def walk(
+    path: Path, problems: list[str] | None = None, hidden: list[Source] | None = None
+) -> Iterator[Source]:
     """Every file at or under `path`, in a fixed order, looking into zips and following links.
 
     A folder or zip below `path` that cannot be read is added to `problems` if that is given, or else raises.
+    Hidden files, and the files of hidden folders, are added to `hidden` instead.
     """
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
+    hidden = [] if hidden is None else hidden
     if not path.is_dir():
-        yield from _contents(path)
+        yield from _contents(path, hidden)
         return
 
     def report(error: InputError) -> None:
@@ -96,16 +107,20 @@ def walk(path: Path, problems: list[str] | None = None) -> Iterator[Source]:
             folders.clear()
             continue
         visited.add(real)
-        folders[:] = sorted(name for name in folders if not _is_litter(name))
         parent = Path(folder)
-        for name in sorted(name for name in names if not _is_litter(name)):
+        hidden += [Source(parent / name) for name in names if _is_hidden(name) and not _is_litter(name)]
+        for name in folders:
+            if _is_hidden(name) and not _is_litter(name):
+                hidden += [Source(Path(at, own)) for at, _, files in os.walk(parent / name) for own in files]
+        folders[:] = sorted(name for name in folders if not _is_hidden(name))
+        for name in sorted(name for name in names if not _is_hidden(name)):
             try:
-                yield from _contents(parent / name)
+                yield from _contents(parent / name, hidden)
             except InputError as error:
                 report(error)
 
 
-def _contents(path: Path) -> list[Source]:
+def _contents(path: Path, hidden: list[Source]) -> list[Source]:
     if not path.name.lower().endswith(".zip"):
         return [Source(path)]
     try:
@@ -118,16 +133,21 @@ def _contents(path: Path) -> list[Source]:
             f"{path} expands to {expanded / 1e9:,.1f} GB, more than {MAX_EXPANSION} times its size. "
             "If that is as it should be, unpack it."
         )
-    return [
-        Source(path, member)
-        for member in sorted(archive.namelist())
-        if not member.endswith("/") and not any(map(_is_litter, PurePosixPath(member).parts))
-    ]
+    shown: list[Source] = []
+    for member in sorted(archive.namelist()):
+        names = [name for name in member.split("/") if name != "."]
+        if not (member.endswith("/") or any(map(_is_litter, names))):
+            (hidden if any(map(_is_hidden, names)) else shown).append(Source(path, member))
+    return shown
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or _is_litter(name)
 
 
 def _is_litter(name: str) -> bool:
-    """What macOS, Office and unfinished writes leave beside real files."""
-    return name.startswith((".", "~$")) or name == "__MACOSX"
+    """What macOS, Office and tools leave beside real files."""
+    return name.startswith(("._", "~$")) or name in ("__MACOSX", ".git", ".venv")
 
 
 def _open_zip(path: Path) -> zipfile.ZipFile:

@@ -167,7 +167,7 @@ def _check_settings(shares: Sequence[float], by: str, repeats: int, folds: int) 
 
 def _check_lesions_are_known(catalog: Catalog) -> None:
     """HAM10000 is known to show lesions several times, so its images are never taken as independent."""
-    if count := sum(isic_number(image) in HAM_NUMBERS for image in catalog.ungrouped):
+    if count := sum(isic_number(image) in HAM_NUMBERS for image in catalog.unlisted):
         table = "ISIC2018_Task3_Training_LesionGroupings.csv or HAM10000_metadata.csv"
         if catalog.name == "isic2019":
             table = "ISIC_2019_Training_Metadata.csv"

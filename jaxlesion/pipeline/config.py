@@ -48,11 +48,14 @@ def for_network(section: ConfigDict, network: str) -> dict[str, Any]:
 
 
 def reading_options(config: ConfigDict) -> dict[str, Any]:
-    """How `data.catalog.survey` is to read a folder."""
+    """The fields of `data.intake.options.Options`."""
     named = {
         role: [names] if isinstance(names, str) else names for role, names in config.columns.items() if names
     }
-    return {"skip_missing": config.data.skip_missing, "columns": named, "given_split": config.split.given}
+    keys = ("skip_missing", "skip_conflicts", "classes", "filter", "ignore", "class_level")
+    # A config that an earlier version stored lacks some.
+    data = {key: config.data[key] for key in keys if key in config.data}
+    return {"columns": named, "given_split": config.split.given, **data}
 
 
 def _nested(values: Mapping[str, Any]) -> ConfigDict:
@@ -99,9 +102,8 @@ def _parse(key: str, text: str) -> Any:
         return text
     if isinstance(default, tuple):
         items = [item.strip(" '\"") for item in text.strip("()[] ").split(",")]
-        return tuple(
-            item if key in ("data.classes", "columns.label") else _literal(item) for item in items if item
-        )
+        are_names = key.startswith(("data.", "columns."))
+        return tuple(item if are_names else _literal(item) for item in items if item)
     return _literal(text.capitalize() if isinstance(default, bool) else text)
 
 

@@ -3,22 +3,26 @@
 import dataclasses
 import hashlib
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from ml_collections import ConfigDict
 
 from jaxlesion.data import download, generated
-from jaxlesion.data.catalog import Catalog, read_catalog
+from jaxlesion.data.catalog import Catalog, survey
 from jaxlesion.data.intake.details import DETAILS
+from jaxlesion.data.intake.options import Options
 from jaxlesion.data.masks import Masks
 from jaxlesion.data.prepared import Images
 from jaxlesion.data.remotes import REMOTES
 from jaxlesion.data.splits import make_splits
 from jaxlesion.pipeline.config import reading_options
-from jaxlesion.pipeline.workdir import Stamp
 from jaxlesion.runtime.buckets import fetched
 from jaxlesion.runtime.files import cache_dir
+
+if TYPE_CHECKING:  # `inspect` does not wait for JAX.
+    from jaxlesion.pipeline.workdir import Stamp
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +61,8 @@ def needs_download(data: ConfigDict) -> bool:
     return not data.dir and data.name in REMOTES
 
 
-def open_catalog(config: ConfigDict) -> Catalog:
+def open_catalog(config: ConfigDict) -> tuple[Catalog, list[str]]:
+    """With the problems that bar training on it."""
     data = config.data
     if needs_download(data):
         folder = download.fetch(data.name)
@@ -66,16 +71,15 @@ def open_catalog(config: ConfigDict) -> Catalog:
     else:
         folder = cache_dir("datasets") / f"generated-{data.generated_lesions}-{data.size}px"
         generated.draw_dataset(folder, lesions=data.generated_lesions, size=data.size, seed=0)
-    catalog = read_catalog(folder, **reading_options(config))
-    catalog = dataclasses.replace(catalog, terms=data.licence)
-    return catalog.select(data.classes) if data.classes else catalog
+    catalog, problems = survey(folder, Options(**reading_options(config)))
+    return dataclasses.replace(catalog, terms=data.licence), problems
 
 
 def split(config: ConfigDict, catalog: Catalog) -> pd.DataFrame:
     return make_splits(catalog, **{key: value for key, value in config.split.items() if key != "given"})
 
 
-def split_stamp(config: ConfigDict, catalog: Catalog, splits: pd.DataFrame) -> Stamp:
+def split_stamp(config: ConfigDict, catalog: Catalog, splits: pd.DataFrame) -> "Stamp":
     return {
         "data.fingerprint": catalog.fingerprint,
         **{f"split.{key}": value for key, value in config.split.items() if key != "given"},

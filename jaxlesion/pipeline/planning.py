@@ -1,6 +1,8 @@
 """What a run will do with its data."""
 
 import dataclasses
+from collections.abc import Callable
+from typing import TypeVar
 
 import pandas as pd
 from ml_collections import ConfigDict
@@ -10,6 +12,9 @@ from jaxlesion.data.intake.classes import class_key
 from jaxlesion.data.masks import Masks, match_masks
 from jaxlesion.errors import InputError
 from jaxlesion.pipeline import dataset
+from jaxlesion.runtime.progress import say
+
+Result = TypeVar("Result")
 
 _USUAL_POSITIVES = ("mel", "melanoma", "malignant")
 
@@ -26,16 +31,41 @@ def positive_class(config: ConfigDict, catalog: Catalog) -> int | None:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Plan:
+    """With `problems`, a run cannot start, and `splits` and `masks` may be empty."""
+
     catalog: Catalog
     splits: pd.DataFrame
     masks: Masks
+    problems: tuple[str, ...]
+
+
+def draft(config: ConfigDict) -> Plan:
+    """The plan as far as it can be made. Raises only if the data has no labels to go on."""
+    catalog, problems = dataset.open_catalog(config)
+
+    def attempt(step: Callable[[], Result], otherwise: Result) -> Result:
+        try:
+            return step()
+        except InputError as error:
+            problems.append(str(error))
+            return otherwise
+
+    splits, masks = pd.DataFrame(), Masks()
+    if len(catalog.rows):
+        attempt(lambda: positive_class(config, catalog), None)
+        splits = attempt(lambda: dataset.split(config, catalog), splits)
+        if config.split.by == "lesion":
+            problems += catalog.leaks
+        if config.localize.enabled:
+            masks = attempt(lambda: match_masks(catalog.masks, catalog.files), masks)
+    return Plan(catalog, splits, masks, tuple(dict.fromkeys(problems)))
 
 
 def plan(config: ConfigDict) -> Plan:
-    """Raises if a run cannot start."""
-    catalog = dataset.open_catalog(config)
-    positive_class(config, catalog)
-    splits = dataset.split(config, catalog)
-    return Plan(
-        catalog, splits, match_masks(catalog.masks, catalog.files) if config.localize.enabled else Masks()
-    )
+    """Raises if a run cannot start, and else says what is left out."""
+    drafted = draft(config)
+    if drafted.problems:
+        raise InputError(drafted.problems[0])
+    for remark in drafted.catalog.remarks:
+        say(remark)
+    return drafted

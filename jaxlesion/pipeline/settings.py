@@ -99,13 +99,18 @@ SETTINGS: dict[str, Setting] = {
     "data.prepared": _text(""),
     "data.size": _whole(224, 32, 1024),
     "data.skip_missing": _switch(False),
+    "data.skip_conflicts": _switch(False),
     "data.classes": _several((), _text("")),
+    "data.filter": _text(""),
+    "data.ignore": _several((), _text("")),
+    "data.class_level": _whole(0, -100, 100),
     "data.generated_lesions": _whole(600, 60, 100_000),
     "data.licence": _text(""),
     **{
         f"columns.{role}": _text("") for role in ("image", "lesion", "patient", "split", "age", "sex", "site")
     },
     "columns.label": _several((), _text(""), alone=True),
+    "columns.ignore": _several((), _text(""), alone=True),
     "split.given": _switch(True),
     "split.seed": _whole(0, 0, 2**32 - 1),
     "split.by": _choice("lesion", "image"),

@@ -87,7 +87,7 @@ def test_isic_2019_with_blank_lesions(lay_out, images):
     catalog = read_catalog(lay_out(images() | {"truth.csv": TRUTH_2019, "metadata.csv": metadata}))
     assert (catalog.name, catalog.classes, catalog.columns[-1]) == ("isic2019", ("MEL", "NV", "SCC"), "UNK")
     assert list(catalog.rows["lesion"]) == [A, B, "BCN_1", "BCN_2"]
-    assert not catalog.ungrouped
+    assert catalog.ungrouped == {A, B}
 
 
 def test_groups_chain_through_patients_and_identical_files(lay_out, jpeg):
@@ -134,7 +134,7 @@ def test_conflicts(lay_out, images, jpeg):
         ({f"{C}.jpg": jpeg(0)}, f"Conflicting labels for identical image files: NV \\({A}.*MEL \\({C}"),
         ({f"more/{A}.jpg": jpeg(9)}, "which are different images"),
         ({"u.csv": TRUTH_2019}, "different data sets"),
-        ({"u.csv": GROUPINGS.encode("utf-16")}, "u.csv is not UTF-8"),
+        ({"u.csv": GROUPINGS.encode() + b"\xe9,1\n"}, "u.csv is not"),
     ]:
         with pytest.raises(InputError, match=message):
             read_catalog(lay_out(images() | {"t.csv": METADATA} | change))
@@ -192,7 +192,7 @@ def test_inspect_lists_problems_instead_of_raising(lay_out, images, capsys):
     summary = json.loads(capsys.readouterr().out)
     assert (summary["images"], summary["lesions"]) == (4, 3)
     assert summary["classes"] == {"MEL": 1, "NV": 2, "AKIEC": 1}
-    for problem, words in zip(summary["problems"], ["wart", "gone", f"{D}.jpg"], strict=True):
+    for problem, words in zip(summary["problems"], ["wart", "gone", "too small", f"{D}.jpg"], strict=True):
         assert words in problem
     assert inspect(folder, as_json=False) == 0
     assert "4 labelled images of 3 lesions" in capsys.readouterr().out

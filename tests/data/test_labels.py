@@ -39,7 +39,10 @@ def test_image_id(text, expected):
 def test_ham_metadata(table):
     labels = read_labels(table("lesion_id,image_id,dx\nHAM_1,isic_1.jpg,akiec\nNA,ISIC_2,Nv\n"))
     assert labels.classes == HAM
-    assert labels.rows.to_numpy().tolist() == [["ISIC_1", "AKIEC", "HAM_1"], ["ISIC_2", "NV", ""]]
+    assert labels.rows.to_numpy().tolist() == [
+        ["ISIC_1", "AKIEC", "HAM_1", "HAM_1"],
+        ["ISIC_2", "NV", "", ""],
+    ]
 
 
 def test_one_hot_is_matched_by_name_and_keeps_weights(table):
@@ -74,7 +77,7 @@ def test_splits_list_each_image_once(table):
     text = "image,lesion,label,fold,part\na,L1,NV,0,test\nb,L2,MEL,0,train\na,L1,NV,1,train\n"
     labels = read_labels(table(text))
     assert labels.classes == ("MEL", "NV")
-    assert labels.rows.to_numpy().tolist() == [["a", "NV", "L1"], ["b", "MEL", "L2"]]
+    assert labels.rows.to_numpy().tolist() == [["a", "NV", "L1", "L1"], ["b", "MEL", "L2", "L2"]]
 
 
 @pytest.mark.parametrize(
@@ -88,7 +91,7 @@ def test_splits_list_each_image_once(table):
         ("image,MEL,NV\na,0,0\n", "line 2: no usable label"),
         ("image,MEL,NV\na,0.4,0.6\n", "line 2: no usable label"),
         ("image,MEL,NV,score_weight\na,0,1,-1\n", "line 2: no usable weight"),
-        ("isic_id,diagnosis\nISIC_1,scar\n", "diagnosis='scar'"),
+        ("isic_id,diagnosis\nISIC_1,nevus\nISIC_2,not melanoma\n", "diagnosis='not melanoma'"),
         ("image,label,class\na,x,1\nb,y,1\n", "label, class could each be the label"),
         ("image,label\na,x\nb,N/A\n", "line 3: no usable label"),
         ("image,dx\na,nv\na.jpg,mel\n", "Conflicting labels for image a: NV.*line 2.*MEL.*line 3"),

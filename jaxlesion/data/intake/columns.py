@@ -1,10 +1,10 @@
 """Which column of a table plays which role."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 
 import pandas as pd
 
+from jaxlesion.data.intake.diagnoses import term
 from jaxlesion.data.intake.ids import plain_number
 
 IMAGE_COLUMNS = (
@@ -26,19 +26,23 @@ USUAL = {
         "category",
         "target",
     ),
-    "lesion": ("lesion_id", "lesion", "lesion_no", "lesion_number"),
-    "patient": ("patient_id", "patient", "patient_no", "patient_number", "subject_id", "subject"),
+    "lesion": ("lesion_id", "lesion", "lesion_no", "lesion_number", "lesion_nr", "lesion_code"),
+    "patient": (
+        *("patient_id", "patient", "patient_no", "patient_number", "subject_id", "subject"),
+        *("patient_nr", "patient_code", "pat_id", "pt_id", "subject_no", "subject_number"),
+        *("participant_id", "participant", "person_id", "mrn", "medical_record_number", "nhs_number"),
+    ),
     "split": ("split", "data_split", "set", "subset", "partition", "part"),
-    "age": ("age", "age_approx", "age_years", "patient_age"),
+    "age": ("age", "age_approx", "age_approximate", "age_years", "patient_age"),
     "sex": ("sex", "gender"),
     "site": (
         *("site", "localization", "localisation", "anatom_site_general", "anatom_site_general_challenge"),
-        *("anatom_site", "anatomical_site", "body_site", "location", "region"),
+        *("anatom_site", "anatom_site_1", "anatomical_site", "body_site", "location", "region"),
     ),
 }
 BLANKS = ("", "-", "?", "#n/a", "n/a", "na", "nan", "null")
 
-# The config's `columns` section: the names that the user gives for each role.
+# The config's `columns` section: the names that the user gives for each role, and under "ignore" for none.
 Named = Mapping[str, Sequence[str]]
 
 
@@ -68,9 +72,19 @@ def cells(table: pd.DataFrame, role: str, named: Named) -> pd.Series:
 
 
 def keys(table: pd.DataFrame, role: str, named: Named) -> pd.Series:
-    """Lesion or patient ids, in one spelling."""
-    return cells(table, role, named).str.upper().map(plain_number).astype(str)
+    """Lesion or patient ids, in one spelling. Placeholders are still among them."""
+    return one_spelling(cells(table, role, named))
+
+
+def one_spelling(ids: pd.Series) -> pd.Series:
+    return ids.str.upper().map(plain_number).astype(str)
+
+
+def as_written(table: pd.DataFrame, columns: Iterable[str]) -> list[str]:
+    """The columns' names in the file's own letter case."""
+    spelled = table.attrs.get("spelled", {})
+    return [spelled.get(column, column) for column in columns]
 
 
 def _letters(name: str) -> str:
-    return re.sub(r"[\W_]+", "", name.casefold()) or name
+    return term(name) or name

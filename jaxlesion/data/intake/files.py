@@ -1,54 +1,140 @@
-"""Which files are cases, and their ids."""
+"""Which files are cases, and their ids. Every other file is accounted for."""
 
 import collections
+import dataclasses
+import fnmatch
 import hashlib
+import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from jaxlesion.data.formats import IMAGE_SUFFIXES, is_image
+from jaxlesion.data.formats import IMAGE_SUFFIXES, READ_SUFFIXES, is_image
 from jaxlesion.data.images import ImageFile, attempt
 from jaxlesion.data.intake.ids import distinct_ids, image_id
+from jaxlesion.data.intake.tables import is_table
+from jaxlesion.data.published import isic_number
 from jaxlesion.data.sources import Source, walk
-from jaxlesion.errors import InputError
+from jaxlesion.errors import InputError, some
 from jaxlesion.runtime.progress import say
 
-_DERIVED = re.compile(
-    r"[-_ .](segmentation|segmentation_outline|seg|mask|superpixels?|attribute_\w+)\.\w+$", re.IGNORECASE
+# What a mask adds to its image's name. PH2's are `IMD003_lesion.bmp`.
+MASK_ENDING = re.compile(r"([-_ .](segmentation|seg|mask)|(?<=IMD\d{3})_lesion)(?=\.\w+$)", re.IGNORECASE)
+_OVERLAY = re.compile(
+    r"([-_ .](segmentation_outline|superpixels?|attribute_\w+)|^IMD\d{3}_R\d+\w*)\.\w+$", re.IGNORECASE
 )
 _MASK_FOLDER = re.compile(
     r"((lesion|binary|segmentation|gt|train|val|test)[-_ ]?)?(mask|segmentation|superpixel)s?", re.IGNORECASE
 )
+# Pictures whose absence takes nothing from the data.
+ROUTINE = (COPIES, _OVERLAYS, _OF_A_RUN) = ("exact copies", "superpixels or overlays", "figures of a run")
+_ORDINARY = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
+_FORMAT_FOLDERS = ("jpeg", "jpg", "png", "raw", "dicom", "dcm", "heic")
+
+
+@dataclasses.dataclass
+class Contents:
+    """The files at a path. `passed_over` has the pictures that are neither cases nor masks, by reason."""
+
+    images: list[Source] = dataclasses.field(default_factory=list)
+    masks: list[Source] = dataclasses.field(default_factory=list)
+    others: list[Source] = dataclasses.field(default_factory=list)
+    passed_over: dict[str, list[Source]] = dataclasses.field(default_factory=dict)
+
+    def pass_over(self, reason: str, source: Source) -> None:
+        self.passed_over.setdefault(reason, []).append(source)
+
+
+def list_contents(root: Path, problems: list[str] | None = None, ignore: Sequence[str] = ()) -> Contents:
+    """`problems` is as for `walk`. `ignore` has patterns for the names or paths of files and folders."""
+    found, hidden = Contents(), list[Source]()
+    sources = list(walk(root, problems, hidden))
+    workdirs = tuple(os.path.join(s.path.parent, "") for s in sources if s.name == "workdir.json")
+    ignored = _ignored(sources, root, ignore)
+    for source in sources:
+        in_workdir = bool(workdirs) and str(source).startswith(workdirs)
+        if not is_image(source):
+            if not (in_workdir or source in ignored):
+                found.others.append(source)
+        elif source in ignored:
+            found.pass_over("images named in data.ignore", source)
+        elif in_workdir and os.path.join(root, "") not in workdirs:
+            found.pass_over(_OF_A_RUN, source)
+        elif kind := _derived(source, root):
+            found.masks.append(source) if kind == "mask" else found.pass_over(kind, source)
+        else:
+            found.images.append(source)
+    for source in hidden:
+        if source.suffix in IMAGE_SUFFIXES:
+            found.pass_over("hidden images", source)
+    return found
+
+
+def _derived(source: Source, root: Path) -> str:
+    folders = [name.lower() for name in source.folders(root) if _MASK_FOLDER.fullmatch(name)]
+    if _OVERLAY.search(source.name) or any("superpixel" in name for name in folders):
+        return _OVERLAYS
+    return "mask" if folders or MASK_ENDING.search(source.name) else ""
+
+
+def _ignored(sources: Sequence[Source], root: Path, patterns: Sequence[str]) -> set[Source]:
+    found = set()
+    for pattern in patterns:
+        own = pattern.strip("/")
+        fits = re.compile("|".join(fnmatch.translate(f"*/{own}{end}") for end in ("", "/*"))).match
+        named = {s for s in sources if fits(f"/{os.path.relpath(str(s), root)}".replace(os.sep, "/"))}
+        if not named:
+            raise InputError(f"config.data.ignore names {pattern!r}, and {root} holds nothing of that name.")
+        found |= named
+    return found
+
+
+def second_formats(images: Sequence[Source], root: Path) -> set[Source]:
+    """DICOM, RAW and such files that are there as a JPEG or the like too, as in Kaggle's ISIC 2020."""
+
+    def picture(source: Source) -> tuple[str, ...]:
+        name = image_id(source.name)
+        folders = [own for own in source.folders(root) if own.lower() not in _FORMAT_FOLDERS]
+        return (name,) if isic_number(name) >= 0 else (*folders, name)
+
+    unusual = [source for source in images if source.suffix not in _ORDINARY]
+    ordinary = {picture(source) for source in images if source.suffix in _ORDINARY} if unusual else set()
+    return {source for source in unusual if picture(source) in ordinary}
 
 
 def find_images(inputs: Sequence[Path]) -> list[ImageFile]:
-    """The images in files, folders and zips, in the order given. Masks and exact copies are passed over."""
+    """The images in files, folders and zips, in the order given. Says what it passes over."""
     found: list[Source] = []
-    passed_over = 0
+    passed_over = collections.defaultdict[str, list[Source]](list)
     for path in inputs:
-        sources = list(walk(path))
         # A file that is named outright is taken whatever it is called.
-        images = sources if sources == [Source(path)] else images_among(sources, path)
-        if not images:
-            raise InputError(f"{path} holds no images. They must end in {', '.join(IMAGE_SUFFIXES)}.")
-        found += images
-        passed_over += sum(is_image(source) for source in set(sources) - set(images))
-    files = list(first_copies(identify(found)).values())
-    if passed_over or len(files) < len(found):
-        say(f"Passed over {passed_over:,} masks and {len(found) - len(files):,} exact copies.")
-    return files
+        if path.is_file() and path.suffix.lower() != ".zip":
+            found.append(Source(path))
+            continue
+        own = list_contents(path)
+        unread = [source for source in own.others if not is_table(source) or source.suffix == ".parquet"]
+        rest = {"masks": own.masks, **own.passed_over, "files in no known image format": unread}
+        if not own.images:
+            raise InputError(
+                f"{path} holds no images. They must end in {', '.join(READ_SUFFIXES)}. {_named(rest)}".strip()
+            )
+        found += own.images
+        for reason, sources in rest.items():
+            passed_over[reason] += sources
+    images = identify(found)
+    files = first_copies(images)
+    passed_over[COPIES] = [file for file in images if files[file.id] is not file]
+    if any(passed_over.values()):
+        say(_named(passed_over))
+    return list(files.values())
 
 
-def images_among(sources: Iterable[Source], root: Path) -> list[Source]:
-    return [
-        source
-        for source in sources
-        if is_image(source) and not (_DERIVED.search(source.name) or in_mask_folder(source, root))
-    ]
-
-
-def in_mask_folder(source: Source, root: Path) -> bool:
-    return any(map(_MASK_FOLDER.fullmatch, source.folders(root)))
+def _named(passed_over: dict[str, list[Source]]) -> str:
+    return "\n".join(
+        f"Passed over {len(sources):,} {reason}: {some((source.name for source in sources), 10)}."
+        for reason, sources in passed_over.items()
+        if sources
+    )
 
 
 def identify(sources: Sequence[Source]) -> list[ImageFile]:

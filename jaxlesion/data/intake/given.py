@@ -1,5 +1,6 @@
 """A split that comes with the data: in a column, in the names of the tables, or in folders."""
 
+import functools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from jaxlesion.data.images import ImageFile
-from jaxlesion.data.intake.columns import candidates, cells
+from jaxlesion.data.intake.columns import as_written, candidates, cells
 from jaxlesion.data.intake.labels import Listing
 from jaxlesion.errors import InputError, some
 
@@ -17,20 +18,25 @@ _PARTS = {
     **dict.fromkeys(("cal", "calib", "calibration"), "calibration"),
     **dict.fromkeys(("test", "testing", "holdout"), "test"),
 }
+# What is written beside a part's name: `train_dir`, `x_test`, `ISIC-2017_Training_Data`.
+_FILLER = re.compile("dataset|set|data|images?|imgs?|photos|dir|folder|files|split|input|sorted|isic|x")
 _SHARED = {
     "image": "images",
     "lesion": "lesions",
     "digest": "identical images",
     "patient": "patients",
+    "source": "copies of one photograph",
     "twins": "near-duplicate images",
     "group": "images that are linked through others",
 }
 _DEAL_ANEW = "or have the images dealt anew with --config.split.given=False"
 
 
+@functools.lru_cache(maxsize=4096)
 def part_named(name: str) -> str:
     """The part that a cell or a folder names, or ""."""
-    return _PARTS.get(re.sub(r"[\W_]*(set|data|images)?$", "", name.casefold()), "")
+    words = [word for word in re.findall(r"[^\W\d_]+", name.casefold()) if not _FILLER.fullmatch(word)]
+    return _PARTS.get(re.sub(f"({_FILLER.pattern})$", "", "".join(words)), "")
 
 
 def part_of_file(name: str) -> str:
@@ -61,17 +67,34 @@ def parts(
     return found[:0]
 
 
+def split_columns(listing: Listing) -> list[str]:
+    """The columns that give parts. One that is called `part` or `set` may be about something else."""
+    return [
+        column
+        for column in candidates(listing.table, "split", listing.named)
+        if any(
+            part_named(cell) or (cell and (listing.named.get("split") or "split" in column))
+            for cell in _typed(listing, column).unique()
+        )
+    ]
+
+
+def _typed(listing: Listing, column: str) -> pd.Series:
+    return cells(listing.table, "split", {"split": [column]})
+
+
 def _parts_in(listing: Listing) -> pd.Series | None:
     """Each row's part, if the table has a column for it."""
-    columns, typed = (
-        candidates(listing.table, "split", listing.named),
-        cells(listing.table, "split", listing.named),
-    )
-    parts = typed.map(part_named).astype(str)
-    # A column called `part` or `set` may be about something else.
-    meant = bool(listing.named.get("split")) or "split" in "".join(columns[:1])
-    if not ((parts != "").any() or (meant and (typed != "").any())):
+    columns = split_columns(listing)
+    if not columns:
         return None
+    typed = _typed(listing, columns[0])
+    parts, *others = (_typed(listing, column).map(part_named).astype(str) for column in columns)
+    if not all(map(parts.equals, others)):
+        raise InputError(
+            f"{listing.place}: the columns {' and '.join(as_written(listing.table, columns))} could each be "
+            f"the split, and they differ. Name one with --config.columns.split=NAME, {_DEAL_ANEW}."
+        )
     if lines := list(parts.index[parts == ""]):
         more = f" So too on line {some(lines[1:])}." if lines[1:] else ""
         raise InputError(
@@ -83,6 +106,8 @@ def _parts_in(listing: Listing) -> pd.Series | None:
 
 def leaks(placed: pd.DataFrame, links: pd.DataFrame) -> list[str]:
     """A message for each kind of thing that lies in two parts. `links` is as for `groups.connect`."""
+    if placed.empty:
+        return []
     rows, problems = placed.merge(links).fillna(""), list[str]()
     for link, what in _SHARED.items():
         distinct = rows[rows[link] != ""].drop_duplicates([link, "part"])

@@ -7,24 +7,30 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from jaxlesion.data.intake.labels import Listing
+
+def gather_ids(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """`image`, `lesion` and `patient` from each table that has such ids. An image may recur."""
+    tables = [ids for ids in tables if (ids[["lesion", "patient"]] != "").any(axis=None)]
+    empty = pd.DataFrame(columns=["image", "lesion", "patient"], dtype=str)
+    ids = pd.concat(tables or [empty], ignore_index=True)
+    return within_patients(ids[ids["image"] != ""])
 
 
-def gather_ids(listings: Sequence[Listing], labels: pd.Series) -> pd.DataFrame:
-    """`image`, `lesion` and `patient` from each table that names any lesion or patient. An image may recur.
+def within_patients(ids: pd.DataFrame) -> pd.DataFrame:
+    """The rows, with each patient filled in where another row of the image or the lesion gives it.
 
-    `labels` is by image. Clinics often number each patient's lesions from 1, which shows as one lesion id
-    with several patients and several labels. The patient is then part of every lesion's name.
+    Clinics often number each patient's lesions from 1, which shows as one lesion id with several patients.
+    The patient is then part of every lesion's name, and such an id says nothing without a patient.
     """
-    tables = [
-        ids for listing in listings if ((ids := listing.ids)[["lesion", "patient"]] != "").any(axis=None)
-    ]
-    ids = pd.concat(tables or [pd.DataFrame(columns=["image", "lesion", "patient"])], ignore_index=True)
-    both = (ids["lesion"] != "") & (ids["patient"] != "")
-    kinds = ids[both].assign(label=ids["image"][both].map(labels)).groupby("lesion")[["patient", "label"]]
-    if (kinds.nunique() > 1).all(axis=1).any():
-        ids.loc[both, "lesion"] = ids["patient"] + "/" + ids["lesion"]
-    return ids
+    lesion, patient = (ids[role].mask(ids[role] == "") for role in ("lesion", "patient"))
+    patient = patient.fillna(patient.groupby(ids["image"]).transform("first"))
+    # An image that two tables give different patient ids still has one patient.
+    shared = patient.groupby(ids["image"]).transform("first").groupby(lesion).transform("nunique") > 1
+    if shared.any():
+        lesion = (patient + "/" + lesion).fillna(lesion.mask(shared))
+    else:
+        patient = patient.fillna(patient.groupby(lesion).transform("first"))
+    return ids.assign(lesion=lesion.fillna(""), patient=patient.fillna(""))
 
 
 def connect(links: pd.DataFrame) -> pd.Series:

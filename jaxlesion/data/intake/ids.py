@@ -4,6 +4,7 @@ import collections
 import itertools
 import os
 import re
+import statistics
 import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -66,6 +67,15 @@ def distinct_ids(paths: Iterable[str]) -> dict[str, str]:
     return ids
 
 
+class _Fit(NamedTuple):
+    """How well a name fits a file: how many of the last folders agree, and what else does."""
+
+    folders: int
+    spelling: bool
+    suffix: bool
+    nearness: int
+
+
 class Index:
     """Known images, given as each path's id. Several paths may share an id."""
 
@@ -74,25 +84,43 @@ class Index:
         for path, image in ids.items():
             name = parse_name(path)
             self._alike[_loose(name)].append((name, image))
+        self._ids = frozenset(ids.values())
 
-    def match(self, texts: Iterable[str]) -> dict[str, list[str]]:
+    def __contains__(self, image: str) -> bool:
+        return image in self._ids
+
+    def match(self, texts: Iterable[str], home: str = "", *, only_home: bool = False) -> dict[str, list[str]]:
         """The images that each text fits best: none, one, or several if it is ambiguous.
 
-        Letter case, leading zeros, the extension and the folders only choose among images that are otherwise
-        named alike. An image that one text fits closely is not also given to a text that differs from it.
+        Letter case, leading zeros, the extension and lying in the folder `home` only choose among images that
+        are otherwise named alike. An image that one text fits closely is not also given to a text that
+        differs from it. With `only_home`, the texts are paths from `home`, and name nothing outside it.
         """
-        found, claims = {}, collections.defaultdict(list)
+        base = parse_name(f"{home}/_").folders
+        found, chosen = {}, {}
         for text in set(texts):
             name = parse_name(text)
-            fits = [(_fit(name, known), image) for known, image in self._alike.get(_loose(name), ())]
-            best = max((fit for fit, _ in fits), default=(0, False, False))
-            found[text] = sorted({image for fit, image in fits if fit == best})
-            if len(found[text]) == 1:
-                claims[found[text][0]].append((best, name, text))
+            fits = [
+                (_fit(name, own, base, relative=only_home), own, image)
+                for own, image in self._alike.get(_loose(name), ())
+            ]
+            if only_home and ".." not in text:
+                fits = [fit for fit in fits if fit[0].nearness]
+            best = max(fits, default=None)
+            found[text] = sorted({image for fit, _, image in fits if best and fit == best[0]})
+            if best:
+                chosen[text] = best[0], name, best[1]
+        for text in _in_other_folders(chosen):
+            found[text] = []
+        claims = collections.defaultdict(list)
+        for text, images in found.items():
+            if len(images) == 1:
+                claims[images[0]].append(text)
         for rivals in claims.values():
-            (folders, spelled, _), *_ = max(rivals)
-            for (own_folders, own_spelled, _), name, text in rivals:
-                if own_folders < min(folders, len(name.folders)) or own_spelled < spelled:
+            closest = max(chosen[text][0] for text in rivals)
+            for text in rivals:
+                fit, name, _ = chosen[text]
+                if fit.folders < min(closest.folders, len(name.folders)) or fit.spelling < closest.spelling:
                     found[text] = []
         return found
 
@@ -101,10 +129,28 @@ def _loose(name: Name) -> str:
     return plain_number(name.stem).casefold()
 
 
-def _fit(given: Name, known: Name) -> tuple[int, bool, bool]:
-    """How many of the last folders agree, and whether the spelling and the extension do."""
-    pairs = zip(reversed(given.folders), reversed(known.folders), strict=False)
-    folders = sum(
-        1 for _ in itertools.takewhile(lambda pair: pair[0].casefold() == pair[1].casefold(), pairs)
-    )
-    return folders, given.stem == known.stem, given.suffix != "" and given.suffix == known.suffix
+def _fit(given: Name, known: Name, home: tuple[str, ...], *, relative: bool) -> _Fit:
+    folders = 0
+    for own, other in zip(reversed(given.folders), reversed(known.folders), strict=False):
+        if own.casefold() != other.casefold():
+            break
+        folders += 1
+    nearness = (known.folders[: len(home)] == home) + (relative and known.folders == home + given.folders)
+    return _Fit(folders, given.stem == known.stem, given.suffix == known.suffix != "", nearness)
+
+
+def _in_other_folders(chosen: Mapping[str, tuple[_Fit, Name, Name]]) -> list[str]:
+    """The texts that name another folder than their file's, where the other texts show that folders count.
+
+    Folders that agree with no file's are those of the machine on which the table was made.
+    """
+    depths = [fit.folders for fit, given, _ in chosen.values() if given.folders]
+    if not any(depths):
+        return []
+    usual, deepest, strays = statistics.median_low(depths), max(depths), []
+    for text, (fit, given, known) in chosen.items():
+        if fit.folders < min(len(given.folders), len(known.folders), deepest):
+            own, other = (re.sub(r"\d+", "", name.folders[-fit.folders - 1]) for name in (given, known))
+            if fit.folders < usual or own == other:
+                strays.append(text)
+    return strays

@@ -1,0 +1,20 @@
+"""How a data folder is to be read."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from jaxlesion.data.intake.columns import Named
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """The config's `columns` and `split.given`, and its `data` settings of these names: docs/configs.md."""
+
+    columns: Named = dataclasses.field(default_factory=dict)
+    given_split: bool = True
+    skip_missing: bool = False
+    skip_conflicts: bool = False
+    classes: Sequence[str] = ()
+    filter: str = ""
+    ignore: Sequence[str] = ()
+    class_level: int = 0
