@@ -14,6 +14,7 @@ from jaxlesion.localization.crop import bounding_boxes
 from jaxlesion.localization.filters import opening, resize
 from jaxlesion.localization.levels import log_stretch, otsu, rescale
 from jaxlesion.models.network import Variables
+from jaxlesion.runtime.precision import float32_jit
 
 # The stem sees at most the paper's 256 pixels, and a multiple of its largest stride, so that its maps align.
 LARGEST, STRIDE = 256, 16
@@ -82,13 +83,13 @@ def decide(localizer: Localizer, images: jax.Array, pictures: dict[str, jax.Arra
     return Lesions(field, bounding_boxes(field > 0, localizer.margin), fallback)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(float32_jit, static_argnums=0)
 def steps(localizer: Localizer, variables: Variables, images: jax.Array) -> dict[str, jax.Array]:
     """The picture after each step, `[B, SIDE, SIDE]`, for uint8 `[B, S, S, 3]`."""
     return refine(localizer, fuse(localizer, variables, images))
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(float32_jit, static_argnums=0)
 def locate(localizer: Localizer, variables: Variables, images: jax.Array) -> Lesions:
     """The lesion in each of uint8 `[B, S, S, 3]`. No image affects another's result."""
     return decide(localizer, images, steps(localizer, variables, images))

@@ -17,6 +17,7 @@ from jaxlesion.localization.localizer import Localizer, fusion_inputs
 from jaxlesion.localization.targets import derive
 from jaxlesion.models.network import Variables
 from jaxlesion.runtime import mesh, stopping
+from jaxlesion.runtime.precision import float32_jit
 from jaxlesion.runtime.progress import bar
 
 # From positions to the images or masks that stand there.
@@ -36,7 +37,7 @@ def _turned(x: np.ndarray, symmetry: int) -> np.ndarray:
     return np.rot90(x[:, ::-1] if symmetry >= 4 else x, symmetry, (1, 2))
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(float32_jit, static_argnums=0)
 def _prepare(
     localizer: Localizer, stem: Variables, images: jax.Array, masks: jax.Array | None, draws: jax.Array
 ) -> Batch:
@@ -51,13 +52,13 @@ def _replicated(tree: Any) -> Any:
     return jax.lax.with_sharding_constraint(tree, mesh.shardings()[1]) if jax.device_count() > 1 else tree
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(float32_jit, static_argnums=(0, 1))
 def _start(network: Fusion, count: int, key: jax.Array, batch: Batch) -> tuple[Variables, optax.OptState]:
     variables = dict(network.init(key, mesh.unpadded(batch[0], count)))
     return _replicated((variables, _OPTIMIZER.init(variables["params"])))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(float32_jit, static_argnums=(0, 1))
 def _update(
     network: Fusion, count: int, variables: Variables, state: optax.OptState, batch: Batch, rate: float
 ) -> tuple[Variables, optax.OptState]:

@@ -10,9 +10,10 @@ import jax.numpy as jnp
 
 from jaxlesion.models.layers import Pool
 from jaxlesion.models.network import Network, Variables
+from jaxlesion.runtime.precision import float32_jit
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@functools.partial(float32_jit, static_argnums=0)
 def activation_maps(
     network: Network, variables: Variables, images: jax.Array, classes: jax.Array
 ) -> jax.Array:

@@ -46,7 +46,7 @@ class Network(nn.Module):
         for index in range(STAGES):
             setattr(self, f"stage{index}", self.architecture.stage(index=index))
         self.drop = nn.Dropout(self.dropout)
-        self.head = nn.Dense(self.classes)
+        self.head = nn.Dense(self.classes, precision="highest")
 
     def activations(self, images: jax.Array, train: bool = False, stages: int = STAGES) -> list[jax.Array]:
         """What each of the first `stages` stages gives: maps, and from the last one the pooled features."""

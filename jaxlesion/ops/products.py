@@ -35,7 +35,8 @@ def narrow_products(wanted: bool) -> Iterator[None]:
 
 
 def _rounded(a: jax.Array, b: jax.Array) -> jax.Array:
-    return jnp.dot(a.astype(jnp.bfloat16), b.astype(jnp.bfloat16), preferred_element_type=jnp.float32)
+    a, b = a.astype(jnp.bfloat16), b.astype(jnp.bfloat16)
+    return jnp.dot(a, b, precision=jax.lax.Precision.DEFAULT, preferred_element_type=jnp.float32)
 
 
 def _transposed(x: jax.Array) -> jax.Array:

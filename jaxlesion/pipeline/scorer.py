@@ -13,6 +13,7 @@ from jaxlesion.data.parallel import map_threads
 from jaxlesion.models.network import STAGES, Backbone, Network, Variables
 from jaxlesion.models.zoo import ARCHITECTURES
 from jaxlesion.runtime import mesh
+from jaxlesion.runtime.precision import float32_jit
 from jaxlesion.runtime.process import return_freed_memory
 from jaxlesion.runtime.programs import stored_jit
 from jaxlesion.shifting.ensemble import Scorer
@@ -51,7 +52,7 @@ def _shared_softmax(network: str, classes: int, offsets: tuple) -> Any:
     def shared_softmax(variables: Variables, image: jax.Array) -> jax.Array:
         return shift_scores(_applied(network, classes, variables), image, np.array(offsets))
 
-    return jax.jit(shared_softmax)
+    return float32_jit(shared_softmax)
 
 
 def features_of(network: str, variables: Variables, images: jax.Array) -> jax.Array:

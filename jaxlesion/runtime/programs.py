@@ -11,8 +11,8 @@ from typing import Any
 import jax
 
 from jaxlesion.runtime.files import remembered
+from jaxlesion.runtime.precision import float32_jit
 
-_SETTINGS = ("jax_default_matmul_precision", "jax_enable_x64")
 _LOCK = threading.Lock()
 
 
@@ -31,7 +31,7 @@ def _program(function: Callable, static: tuple, tree: Any, shapes: tuple, settin
         def flat(*leaves: jax.Array) -> Any:
             return function(*static, *jax.tree.unflatten(tree, leaves))
 
-        return bytes(jax.export.export(jax.jit(flat))(*shapes).serialize())
+        return bytes(jax.export.export(float32_jit(flat))(*shapes).serialize())
 
     key = f"{_code()} {function.__module__}.{function.__qualname__} {static} {tree} {shapes} {setting}"
     return jax.jit(jax.export.deserialize(bytearray(remembered("programs", key, export))).call)
@@ -39,7 +39,7 @@ def _program(function: Callable, static: tuple, tree: Any, shapes: tuple, settin
 
 @functools.cache
 def stored_jit(function: Callable, *static: Hashable) -> Callable:
-    """`jit` of `function(*static, *arrays)`, traced once on this machine.
+    """`float32_jit` of `function(*static, *arrays)`, traced once on this machine.
 
     The `repr` of `static` and this package's source must fix what the function does.
     """
@@ -47,7 +47,7 @@ def stored_jit(function: Callable, *static: Hashable) -> Callable:
     def call(*arrays: Any) -> Any:
         leaves, tree = jax.tree.flatten(arrays)
         shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
-        setting = str([jax.default_backend(), *(jax.config.values[name] for name in _SETTINGS)])
+        setting = str([jax.default_backend(), jax.config.values["jax_enable_x64"]])
         with _LOCK:
             program = _program(function, static, tree, shapes, setting)
         return program(*leaves)

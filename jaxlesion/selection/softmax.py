@@ -13,6 +13,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jaxlesion.errors import InputError
+from jaxlesion.runtime.precision import float32_jit
 from jaxlesion.selection.rows import Rows, checked, finite, padded, shares
 
 L2 = 0.3
@@ -112,7 +113,7 @@ def solver(curvature: Curvature, mask: jax.Array) -> Callable[[jax.Array], jax.A
     return lambda slope: inverse * (slope - (inverse * slope) @ directions @ core @ directions.T)
 
 
-@jax.jit
+@float32_jit
 def converge(problem: Problem, masks: ArrayLike) -> jax.Array:
     """`[P, K, D + 1]`, by preconditioned Nesterov steps whose momentum restarts when it points uphill."""
     targets = jax.nn.one_hot(problem.labels, len(problem.start), axis=0)
@@ -136,8 +137,7 @@ def converge(problem: Problem, masks: ArrayLike) -> jax.Array:
             (jnp.asarray(problem.start), jnp.zeros_like(problem.start), 0, 0, jnp.inf),
         )[0]
 
-    with jax.default_matmul_precision("highest"):
-        return jax.vmap(fit)(jnp.asarray(masks))
+    return jax.vmap(fit)(jnp.asarray(masks))
 
 
 def fit_softmax(

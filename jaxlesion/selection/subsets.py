@@ -12,6 +12,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jax.typing import ArrayLike
 
 from jaxlesion.errors import InputError
+from jaxlesion.runtime.precision import float32_jit
 from jaxlesion.selection import fitness
 from jaxlesion.selection.gate import KEEP, gate, subset
 from jaxlesion.selection.rows import Rows, checked, padded, shares
@@ -76,7 +77,7 @@ def _random_search(key: jax.Array, score: Callable, width: int, search: Search) 
     return Found(path[-1], history[-1], history, path)
 
 
-@functools.partial(jax.jit, static_argnames=("search", "sharding"))
+@functools.partial(float32_jit, static_argnames=("search", "sharding"))
 def _searches(
     keys: jax.Array,
     weights: jax.Array,

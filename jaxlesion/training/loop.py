@@ -17,7 +17,7 @@ from jaxlesion.runtime.checkpoints import Checkpoints
 from jaxlesion.training import sampling
 from jaxlesion.training.feeding import Batch, Feed, Rows, feed
 from jaxlesion.training.recipe import Recipe
-from jaxlesion.training.step import make_step, training_network
+from jaxlesion.training.step import jit_for, make_step, training_network
 
 VALIDATION_MEASURES = ("balanced_accuracy", "accuracy", "loss")
 # A loss is read this many steps late, so that the device never waits for the host.
@@ -87,7 +87,7 @@ def train(
     prior, prevalence = (sampling.class_prior(training.labels, classes, b) for b in (recipe.balance, 0.0))
     start, step_fn = make_step(network, recipe, steps)
     batch, replicated = mesh.shardings()
-    forward = jax.jit(network.logits, in_shardings=(replicated, batch), out_shardings=replicated)
+    forward = jit_for(network)(network.logits, in_shardings=(replicated, batch), out_shardings=replicated)
     key = jax.random.key(seed)
     measured, choose_by = (VALIDATION_MEASURES, recipe.choose_by) if len(validation.labels) else ((), "last")
     kept: dict[str, Any] = {

@@ -11,6 +11,7 @@ import optax
 from jaxlesion.models.network import Architecture, Network, Variables
 from jaxlesion.ops.products import cpu_has_bfloat16
 from jaxlesion.runtime.mesh import shardings, unpadded
+from jaxlesion.runtime.precision import float32_jit
 from jaxlesion.training.augment import augment
 from jaxlesion.training.optimizer import optimizer
 from jaxlesion.training.recipe import Recipe
@@ -32,6 +33,11 @@ def training_network(architecture: Architecture, classes: int, recipe: Recipe) -
     dtype = jnp.dtype(("float32" if on_cpu else "bfloat16") if automatic else recipe.precision)
     narrow = automatic and on_cpu and cpu_has_bfloat16()
     return Network(architecture, classes, recipe.frozen_stages, recipe.dropout, dtype, narrow)
+
+
+def jit_for(network: Network) -> Callable:
+    """Asking for all digits would only keep a bfloat16 network from an accelerator's fastest kernels."""
+    return float32_jit if network.dtype == jnp.float32 else jax.jit
 
 
 def step_keys(key: jax.Array, step: int | jax.Array) -> jax.Array:
@@ -77,6 +83,6 @@ def make_step(network: Network, recipe: Recipe, steps: int) -> tuple[Callable[[V
             {**with_params(optax.apply_updates(params, updates)), **statistics}, moments, state.step + 1
         ), loss
 
-    return jax.jit(start, out_shardings=replicated), jax.jit(
+    return jax.jit(start, out_shardings=replicated), jit_for(network)(
         step, in_shardings=(replicated, replicated, batch, batch), out_shardings=replicated, donate_argnums=1
     )

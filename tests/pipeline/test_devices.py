@@ -14,6 +14,7 @@ import pandas as pd
 import pytest
 
 from jaxlesion.main import main
+from tests.runtime.lowered import precisions
 
 SETTINGS = (
     *("members=tiny", "train.epochs=6", "train.batch_size=15", "train.optimizer=sgd", "train.weight_decay=0"),
@@ -52,9 +53,15 @@ def assert_as_on_one_device(flags, tmp_path_factory):
 
 
 def test_four_devices(flags, assert_as_on_one_device, tmp_path):
+    """This process has JAX's own default precision, so its programs also show what an accelerator gets."""
+    dumped, workdir = tmp_path / "programs", tmp_path / "workdir"
     environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4"}
-    subprocess.run([*COMMAND, *flags(tmp_path)], env=environment, check=True)
-    assert assert_as_on_one_device(tmp_path)["count"] == 4
+    environment |= {"JAX_DUMP_IR_TO": str(dumped), "JAX_INCLUDE_DEBUG_INFO_IN_DUMPS": "false"}
+    subprocess.run([*COMMAND, *flags(workdir)], env=environment, check=True)
+    assert assert_as_on_one_device(workdir)["count"] == 4
+    found = {path.name: precisions(path.read_text()) for path in dumped.glob("*.mlir")}
+    assert sum(map(bool, found.values())) >= 8
+    assert not [name for name, own in found.items() if own - {("f32", "HIGHEST")}]
 
 
 def test_two_processes(flags, assert_as_on_one_device, tmp_path):
