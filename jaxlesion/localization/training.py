@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jaxlesion.errors import Stopped
+from jaxlesion.errors import InputError, Stopped
 from jaxlesion.localization.clutter import DRAWS, clutter
 from jaxlesion.localization.filters import resize
 from jaxlesion.localization.fusion import Fusion
@@ -73,6 +73,25 @@ def _update(
     return _replicated(({**variables, "params": params}, state))
 
 
+@functools.partial(float32_jit, static_argnums=(0, 1))
+def _outcome(network: Fusion, count: int, variables: Variables, batch: Batch) -> tuple[jax.Array, jax.Array]:
+    """The mean squared error, and the range of the fused images."""
+    fused, targets = mesh.unpadded((network.apply(variables, batch[0]), batch[1]), count)
+    return _replicated((((fused - targets) ** 2).mean(), jnp.stack([fused.min(), fused.max()])))
+
+
+def _require_converged(error: np.ndarray, span: np.ndarray) -> None:
+    """Targets lie in [0, 1], so even the opposite of every mask has an error of at most 1."""
+    # Before its first useful step the network gives 0.5 everywhere.
+    died = span[0] == span[1] != 0.5
+    if died or not error <= 1:
+        fault = "it gives every pixel the same value" if died else f"its squared error is {error:.3g}"
+        raise InputError(
+            f"Training the localizer diverged: {fault}. Check the weights of --config.localize.network "
+            "(--config.train.weights), or name another network."
+        )
+
+
 def fit(
     seed: int,
     localizer: Localizer,
@@ -110,8 +129,9 @@ def fit(
 
         return _prepare(localizer, stem, *mesh.sharded(own, batch_size))
 
+    first = read(steps)
     # The default generator takes far longer to compile, once for each layer.
-    state, done = _start(network, batch_size, jax.random.key(seed, impl="rbg"), read(steps)), 0
+    state, done = _start(network, batch_size, jax.random.key(seed, impl="rbg"), first), 0
     if resumed:
         structure = jax.tree.structure(state)
         leaves = [resumed[str(number)] for number in range(len(resumed) - 1)]
@@ -133,4 +153,5 @@ def fit(
                 )
             if stop:
                 raise Stopped(stop)
+    _require_converged(*jax.device_get(_outcome(network, batch_size, state[0], first)))
     return jax.device_get({"stem": stem, "fusion": state[0]})

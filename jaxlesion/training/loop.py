@@ -9,27 +9,28 @@ import jax
 import numpy as np
 from scipy import special
 
-from jaxlesion.errors import InputError, Stopped
+from jaxlesion.errors import Stopped
 from jaxlesion.evaluation import measures
 from jaxlesion.models.network import Architecture, Variables
 from jaxlesion.runtime import mesh, progress, stopping
 from jaxlesion.runtime.checkpoints import Checkpoints
-from jaxlesion.training import sampling
+from jaxlesion.training import divergence, sampling
 from jaxlesion.training.feeding import Batch, Feed, Rows, feed
 from jaxlesion.training.recipe import Recipe
+from jaxlesion.training.statistics import remeasured
 from jaxlesion.training.step import jit_for, make_step, training_network
 
 VALIDATION_MEASURES = ("balanced_accuracy", "accuracy", "loss")
 # A loss is read this many steps late, so that the device never waits for the host.
 _AHEAD = 4
+# How many training images a finished network is tried on.
+_TRIAL_IMAGES = 64
 
 
-def _logits(
-    forward: Callable, variables: Variables, batches: Feed, count: int, batch_size: int
-) -> np.ndarray:
-    padded = np.arange(sampling.steps_per_epoch(count, batch_size) * batch_size) % count
-    logits = [forward(variables, images) for images, _ in batches(padded.reshape(-1, batch_size))]
-    return np.concatenate([np.asarray(own)[:batch_size] for own in logits])[:count]
+def _logits(forward: Callable, batches: Feed, table: np.ndarray, variables: Variables) -> np.ndarray:
+    """`[steps B, K]` for `[steps, B]` positions."""
+    logits = [forward(variables, images) for images, _ in batches(table)]
+    return np.concatenate([np.asarray(own)[: table.shape[1]] for own in logits])
 
 
 def _validation_measures(
@@ -55,14 +56,6 @@ def _best_epoch(validation: np.ndarray, choose_by: str) -> int:
     return int(np.flatnonzero(values == values.max())[-1])
 
 
-def _require_finite(values: object, name: str, step: int) -> None:
-    if not np.isfinite(np.asarray(values)).all():
-        raise InputError(
-            f"Training {name} stopped at step {step}: the loss is not finite. "
-            "Lower --config.train.learning_rate, and use a new --workdir."
-        )
-
-
 def train(
     seed: int,
     architecture: Architecture,
@@ -79,6 +72,7 @@ def train(
     """The chosen epoch's variables, and the history. Resumes from the newest checkpoint.
 
     `watch` is given the history so far, after each epoch. With no validation rows, the last epoch is kept.
+    Raises `InputError` if training diverges.
     """
     classes = len(variables["params"]["head"]["bias"])
     network = training_network(architecture, classes, recipe)
@@ -112,10 +106,11 @@ def train(
 
     def end_epoch(epoch: int, variables: Variables) -> None:
         if measured:
-            logits = _logits(
-                forward, variables, validation_batches, len(validation.labels), recipe.batch_size
-            )
-            _require_finite(logits, name, (epoch + 1) * per_epoch)
+            count, size = len(validation.labels), recipe.batch_size
+            table = np.arange(sampling.steps_per_epoch(count, size) * size).reshape(-1, size) % count
+            logits = _logits(forward, validation_batches, table, variables)[:count]
+            if not np.isfinite(logits).all():
+                divergence.stop_on("its outputs are not finite", name, (epoch + 1) * per_epoch, recipe)
             kept["validation"][epoch] = _validation_measures(logits, validation.labels, prior, prevalence)
         so_far = history(epoch + 1)
         if so_far["chosen_epoch"] == epoch + 1:
@@ -126,6 +121,22 @@ def train(
             f"{name} epoch {epoch + 1}/{recipe.epochs}: loss {so_far['loss'][-1]:.3f}"
             + f"; validation {shown}" * bool(measured)
         )
+
+    def tried(variables: Variables) -> tuple[Variables, str]:
+        """The variables to keep, and any fault in their outputs that fresh statistics do not mend."""
+        table = sampling.epoch_batches(seed, 0, training.labels, recipe.batch_size, recipe.balance)
+        table = table[: sampling.steps_per_epoch(_TRIAL_IMAGES, recipe.batch_size)]
+        distinct = len({image.tobytes() for image in training.pixels(np.unique(table))})
+
+        def fault(variables: Variables) -> str:
+            logits = _logits(forward, training_batches, table, mesh.replicated(variables))
+            return divergence.output_fault(logits, training.labels[table.ravel()], distinct)
+
+        if not fault(variables):
+            return variables, ""
+        images = [images for images, _ in training_batches(table)]
+        variables = remeasured(network, variables, images, recipe.batch_size)
+        return variables, fault(variables)
 
     with stopping.deferred(), contextlib.closing(checkpoints):
         done, (state, kept) = checkpoints.restore((start(variables), kept))
@@ -141,7 +152,7 @@ def train(
                 saves = stop or step % per_epoch == 0 or step % checkpoint_steps == 0
                 while len(unread) > (0 if saves else _AHEAD):
                     earlier, loss = unread.popleft()
-                    _require_finite(loss, name, earlier)
+                    divergence.stop_on(divergence.step_fault(float(loss), classes), name, earlier, recipe)
                     kept["losses"][earlier - 1] = loss
                     bar.update()
                 if step % per_epoch == 0:
@@ -150,4 +161,13 @@ def train(
                     checkpoints.save(step, (state, kept))
                 if stop:
                     raise Stopped(stop)
-    return kept["best"], history(recipe.epochs)
+    fault = divergence.curve_fault(kept["losses"].reshape(recipe.epochs, -1), classes)
+    divergence.stop_on(fault, name, steps, recipe)
+    whole, (variables, fault) = history(recipe.epochs), tried(kept["best"])
+    if fault and whole["chosen_epoch"] < recipe.epochs:
+        # On few validation rows, an epoch in the middle of a spike can win by luck.
+        progress.say(f"{name}: epoch {whole['chosen_epoch']} is passed over for the last, as {fault}.")
+        whole["chosen_epoch"] = recipe.epochs
+        variables, fault = tried(jax.tree.map(np.array, state.variables))
+    divergence.stop_on(fault, name, steps, recipe)
+    return variables, whole

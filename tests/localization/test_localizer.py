@@ -7,6 +7,7 @@ from PIL import Image, ImageDraw
 
 from jaxlesion.benchmarks import localization as benchmark
 from jaxlesion.data.generated import draw_dataset
+from jaxlesion.errors import InputError
 from jaxlesion.localization.filters import radii
 from jaxlesion.localization.localizer import SIDE, Localizer, decide, locate, refine, steps
 from jaxlesion.localization.overlap import overlap
@@ -39,9 +40,11 @@ def fitted(drawn):
     images, masks = drawn
     stem = STEM.own(weights.random("tiny", 0))
 
-    def fitted(*, seed=0, count=128, with_masks=True, steps=150):
+    def fitted(*, seed=0, count=128, with_masks=True, steps=150, stem=stem, **options):
         read_masks = (lambda rows: masks[:count][rows].astype(np.float32)) if with_masks else None
-        return fit(seed, LOCALIZER, stem, images[:count].__getitem__, count, read_masks, steps=steps)
+        return fit(
+            seed, LOCALIZER, stem, images[:count].__getitem__, count, read_masks, steps=steps, **options
+        )
 
     return fitted
 
@@ -49,6 +52,18 @@ def fitted(drawn):
 @pytest.fixture(scope="module")
 def variables(fitted):
     return fitted()
+
+
+@pytest.mark.parametrize("rate", [30.0, 1e4, 1e30])
+def test_a_fit_that_diverges_is_refused(fitted, rate):
+    with pytest.raises(InputError, match="localizer diverged"):
+        fitted(steps=6, learning_rate=rate)
+
+
+def test_a_stem_that_overflows_is_refused(fitted):
+    stem = jax.tree.map(lambda leaf: 1e30 * leaf, STEM.own(weights.random("tiny", 0)))
+    with pytest.raises(InputError, match=r"error is nan.*localize\.network"):
+        fitted(steps=2, stem=stem)
 
 
 def dice(predicted, masks):

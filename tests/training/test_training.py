@@ -9,6 +9,7 @@ from scipy import ndimage
 import jaxlesion
 from jaxlesion.errors import InputError
 from jaxlesion.models import weights
+from jaxlesion.models.network import Network
 from jaxlesion.models.tiny import TINY
 from jaxlesion.pipeline.members import plan
 from jaxlesion.runtime.checkpoints import Checkpoints
@@ -16,6 +17,7 @@ from jaxlesion.training import feeding, loop, sampling
 from jaxlesion.training.augment import augment, warp
 from jaxlesion.training.optimizer import optimizer, schedule
 from jaxlesion.training.recipe import Augmentation
+from jaxlesion.training.statistics import remeasured
 from jaxlesion.training.step import make_step, training_network
 
 NOTHING = Augmentation(flip=0, rotate=0, degrees=0, zoom=0, translate=0, colour=0)
@@ -64,7 +66,7 @@ def test_a_stopped_run_resumes_to_the_same_weights(variables, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         train(variables, tmp_path / "stopped", pixels)
     resumed, history = train(variables, tmp_path / "stopped", pixels)
-    assert len(reads) == 8 + 6, "steps 1 to 6 are not repeated"
+    assert len(reads) == 8 + 6 + 5, "steps 1 to 6 are not repeated; 5 reads try the result"
     whole, whole_history = train(variables, tmp_path / "whole")
     assert history == whole_history
     assert history["loss"][-1] < history["loss"][0] / 2
@@ -76,7 +78,7 @@ def test_images_that_fit_on_the_device_are_read_once_and_train_alike(variables, 
     streamed = train(variables, tmp_path / "streamed")
     monkeypatch.setattr(feeding, "device_bytes", lambda: 10 * IMAGES.nbytes)
     resident = train(variables, tmp_path / "resident", lambda rows: reads.append(len(rows)) or IMAGES[rows])
-    assert reads == [1, len(IMAGES)]
+    assert reads[:-1] == [1, len(IMAGES)], "the last read is for trying the result"
     jax.tree.map(np.testing.assert_array_equal, resident, streamed)
 
 
@@ -103,9 +105,53 @@ def test_the_epoch_is_chosen_on_validation_rows(variables, tmp_path):
     )
 
 
-def test_a_loss_that_is_not_finite_stops_the_run(variables, tmp_path):
-    with pytest.raises(InputError, match=r"not finite.*learning_rate"):
-        train(variables, tmp_path, learning_rate=1e30)
+@pytest.mark.parametrize(
+    ("rate", "fault"), [(1e30, "not finite"), (100.0, "the loss is .*, where guessing gives 0.693")]
+)
+def test_a_loss_that_blows_up_stops_the_run(variables, tmp_path, rate, fault):
+    with pytest.raises(InputError, match=rf"{fault}.*train\.learning_rate"):
+        train(variables, tmp_path, learning_rate=rate)
+
+
+def test_a_blow_up_in_the_last_step_stops_a_run_with_no_validation_and_its_repeat(variables, tmp_path):
+    for _ in range(2):
+        with pytest.raises(InputError, match="by step 1: the loss on its own training images"):
+            train(variables, tmp_path, labels=LABELS[:0], epochs=1, batch_size=32, learning_rate=300.0)
+
+
+def test_remeasured_statistics_make_scoring_match_training(variables):
+    network = Network(TINY, 2, frozen=2)
+    fresh = remeasured(network, variables, [IMAGES, IMAGES], len(IMAGES))
+    wanted, _ = network.apply(variables, IMAGES, True, method="activations", mutable=["batch_stats"])
+    np.testing.assert_allclose(network.apply(fresh, IMAGES, method="activations")[-1], wanted[-1], atol=1e-4)
+    jax.tree.map(np.testing.assert_array_equal, *(own["batch_stats"]["stage1"] for own in (fresh, variables)))
+
+
+def test_a_short_run_whose_statistics_lag_is_mended(variables, tmp_path):
+    lagging = jax.tree.map(np.array, variables)
+    lagging["batch_stats"]["stage4"]["unit"]["mean"][:32] = -1e4
+    kept, _ = train(lagging, tmp_path, epochs=1, choose_by="last")
+    assert (Network(TINY, 2).logits(kept, IMAGES).argmax(1) == LABELS).all()
+
+
+def test_an_unstable_epoch_that_wins_on_validation_gives_way_to_the_last(variables, tmp_path, monkeypatch):
+    def spiking(*arguments):
+        start, step = make_step(*arguments)
+
+        def stepped(*inputs):
+            state, loss = step(*inputs)
+            state.variables["params"]["head"]["bias"] += np.float32(
+                [{4: 50, 5: -50}.get(int(state.step), 0), 0]
+            )
+            return state, loss
+
+        return start, stepped
+
+    monkeypatch.setattr(loop, "make_step", spiking)
+    kept, history = train(variables, tmp_path, labels=0 * LABELS, choose_by="accuracy")
+    assert np.argmax(history["validation"]["accuracy"]) == 0
+    assert history["chosen_epoch"] == 3
+    assert np.abs(kept["params"]["head"]["bias"]).max() < 1
 
 
 def test_frozen_stages_keep_weights_and_statistics_and_bfloat16_keeps_float32_weights(variables):
