@@ -27,6 +27,7 @@ from jaxlesion.data.intake.files import (
     list_contents,
     second_formats,
 )
+from jaxlesion.data.intake.folders import folder_ids
 from jaxlesion.data.intake.groups import connect, gather_ids
 from jaxlesion.data.intake.labels import disagreements
 from jaxlesion.data.intake.options import Options
@@ -194,6 +195,8 @@ def survey(folder: Path, options: Options) -> tuple[Catalog, list[str]]:
 
     rows = _with_images(folder, contents, truth, files, options, found)
     ids = gather_ids([listing.ids for listing in truth.listings])
+    if ids.empty and len(ids := gather_ids([folder_ids(folder, files.values())])):
+        found.notes.append(f"The folders give the patients or lesions of {len(ids):,} images.")
     rows = _without_conflicts(_described(rows, files, ids), truth, options, found)
     chosen = tuple(files[image] for image in rows["image"])
     links, pairs = _links(rows, chosen, ids, found)

@@ -1,9 +1,12 @@
 import io
+import json
 import zipfile
 
 import numpy as np
 import pytest
 from PIL import Image
+
+from jaxlesion.commands.inspect import inspect
 
 
 @pytest.fixture
@@ -45,3 +48,23 @@ def lay_out(tmp_path_factory):
         return folder
 
     return make
+
+
+@pytest.fixture
+def with_images(lay_out, jpeg):
+    """A new folder of `tables`, and a different picture under each of the `names`."""
+    return lambda names, tables=None: lay_out(
+        {name: jpeg(n) for n, name in enumerate(names)} | (tables or {})
+    )
+
+
+@pytest.fixture
+def inspected(capsys):
+    """What `inspect --json` prints. Settings are as `data__classes="a,b"`."""
+
+    def run(folder, **settings):
+        capsys.readouterr()
+        inspect(folder, as_json=True, overrides={k.replace("__", "."): v for k, v in settings.items()})
+        return json.loads(capsys.readouterr().out)
+
+    return run

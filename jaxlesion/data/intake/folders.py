@@ -1,9 +1,10 @@
-"""Classes that are given by the folders in which images lie."""
+"""Classes, patients and lesions that are given by the folders in which images lie."""
 
 import collections
+import functools
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -11,13 +12,15 @@ import pandas as pd
 from jaxlesion.data.images import ImageFile
 from jaxlesion.data.intake.classes import class_key, in_order, spellings
 from jaxlesion.data.intake.diagnoses import is_diagnosis
-from jaxlesion.data.intake.given import part_named
+from jaxlesion.data.intake.given import folder_parts
 from jaxlesion.data.intake.labels import Labels
 from jaxlesion.errors import InputError, some
 
 # Folders that differ only in a number are batches, patients or years, unless the rest says otherwise.
 _NUMBERED_CLASS = re.compile(r"(class|label|grade|type|stage|category)?[\W_]*\d{1,2}", re.IGNORECASE)
 _CONTAINER = re.compile(r"data|dataset|images?|imgs?|photos|pictures|jpe?g|png|files", re.IGNORECASE)
+_PATIENT = re.compile(r"(patient|pat|pt|subject|participant|mrn)[\W_]*(id|no)?[\W_]*0*(\d+)", re.IGNORECASE)
+_LESION = re.compile(r"lesion[\W_]*\d+", re.IGNORECASE)
 
 Folders = tuple[str, ...]
 
@@ -28,12 +31,11 @@ def folder_labels(root: Path, files: Sequence[ImageFile], level: int = 0) -> Lab
     Folders such as `train` and `images` are not counted. Of the rest, `level` 1 is the outermost and -1 the
     innermost. With 0, it is the one level that could be the classes; several are a question.
     """
-    paths = {
-        file: tuple(
-            name for name in file.folders(root) if not (part_named(name) or _CONTAINER.fullmatch(name))
-        )
-        for file in files
-    }
+    written = {file: file.folders(root) for file in files}
+    names = {name for path in written.values() for name in path}
+    meant = {name: name for name in names} | {name: rest for name, (_, rest) in folder_parts(names).items()}
+    meant = {name: rest for name, rest in meant.items() if rest and not _CONTAINER.fullmatch(rest)}
+    paths = {file: tuple(meant[name] for name in path if name in meant) for file, path in written.items()}
     # A set may be there twice, under other outer folders. The copy that is nearest the top stands for it.
     nearest: dict[tuple[str, Folders], Folders] = {}
     for file, path in sorted(paths.items(), key=lambda item: len(item[1])):
@@ -50,6 +52,20 @@ def folder_labels(root: Path, files: Sequence[ImageFile], level: int = 0) -> Lab
     table = pd.DataFrame(rows, index=[0] * len(rows))
     table["label"] = table["label"].map(spellings(table["label"]))
     return Labels("folders", in_order(table["label"]), table)
+
+
+def folder_ids(root: Path, files: Iterable[ImageFile]) -> pd.DataFrame:
+    """`image`, `lesion` and `patient` for the images in folders such as `patient_12/lesion 2`."""
+
+    @functools.cache
+    def ids(path: Folders) -> tuple[str, str]:
+        patients = [match[3] for name in path if (match := _PATIENT.fullmatch(name))]
+        # Each class or patient may number its lesions from 1.
+        lesions = ["/".join(path[: end + 1]) for end, name in enumerate(path) if _LESION.fullmatch(name)]
+        return "".join(lesions[-1:]), "".join(patients[-1:])
+
+    rows = [(file.id, *own) for file in files if any(own := ids(file.folders(root)))]
+    return pd.DataFrame(rows, columns=["image", "lesion", "patient"], dtype=str)
 
 
 def contradicted(root: Path, files: Sequence[ImageFile], labels: Mapping[str, str]) -> list[str]:
@@ -81,7 +97,7 @@ def _class_level(root: Path, paths: set[Folders]) -> int:
     """0 if no level could be the classes."""
     depth = max(map(len, paths), default=0)
     names = {level: {_at(path, level) for path in paths} - {""} for level in range(1, depth + 1)}
-    varied = [level for level in names if names[level] and len(names[level]) > 1]
+    varied = [level for level in names if len(names[level]) > 1]
     usable = [level for level in varied if not _are_numbered(names[level])]
     if not usable:
         return 0

@@ -1,8 +1,9 @@
 """A split that comes with the data: in a column, in the names of the tables, or in folders."""
 
+import collections
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -39,6 +40,24 @@ def part_named(name: str) -> str:
     return _PARTS.get(re.sub(f"({_FILLER.pattern})$", "", "".join(words)), "")
 
 
+def folder_parts(names: Iterable[str]) -> dict[str, tuple[str, str]]:
+    """For each folder that names a part, that part and the rest of its name.
+
+    `skin_test` is a part beside `skin_train`, whereas `patch test` alone is not.
+    """
+    found, longer = {}, collections.defaultdict[str, dict[str, str]](dict)
+    for name in set(names):
+        if part := part_named(name):
+            found[name] = part, ""
+        elif part := part_of_file(name):
+            rest = re.sub("[a-zA-Z]+", lambda word: "" if word[0].lower() in _PARTS else word[0], name)
+            longer[rest.strip("-_ .")][name] = part
+    for rest, own in longer.items():
+        if len(set(own.values())) > 1:
+            found |= {name: (part, rest) for name, part in own.items()}
+    return found
+
+
 def part_of_file(name: str) -> str:
     """The part that a table's file name mentions, or "" if it mentions none or several."""
     found = {_PARTS.get(word) for word in re.findall("[a-z]+", name.casefold())} - {None}
@@ -54,11 +73,18 @@ def parts(
 ) -> pd.DataFrame:
     """`image` and `part`, from columns, else tables' names, else folders. The rest is trained on."""
     columns = [(listing, _parts_in(listing)) for listing in listings]
-    in_folders = [(file.id, part_named(name)) for file in files for name in file.folders(folder)]
+    paths = [file.folders(folder) for file in files]
+    named = folder_parts(name for path in paths for name in path)
+    # The innermost counts, as the whole set may lie in a folder such as `test_data`.
+    in_folders = [
+        (file.id, named[name][0])
+        for file, path in zip(files, paths, strict=True)
+        for name in [name for name in path if name in named][-1:]
+    ]
     for ways in (
         [pd.DataFrame({"image": listing.images, "part": own}) for listing, own in columns if own is not None],
         [by_table],
-        [pd.DataFrame(in_folders, columns=["image", "part"]).query("part != ''").drop_duplicates()],
+        [pd.DataFrame(in_folders, columns=["image", "part"])],
     ):
         placed = pd.concat(ways) if ways else by_table[:0]
         found = images.to_frame().merge(placed.drop_duplicates(), "left").fillna("train")
