@@ -83,13 +83,15 @@ def _pytorch(name: str, network: Any, dtype: Any, compiled: bool) -> list[Lattic
     network = fuse(network).to("cpu" if on_cpu() else "cuda", dtype, memory_format=torch.channels_last)
     batches = _CPU_BATCHES if on_cpu() else _GPU_BATCHES
     if compiled:
-        network = torch.compile(network, dynamic=False, options={"freezing": True})
+        options = {"freezing": True, "triton.cudagraphs": not on_cpu()}
+        network = torch.compile(network, dynamic=False, options=options)
 
     def forward(x: Any) -> Any:
         # Each new shape would be compiled anew, so a short last batch is filled up.
         full = x[torch.arange(batches[1]) % len(x)] if compiled and len(x) < batches[1] else x
         with torch.no_grad():
-            return network(full.contiguous(memory_format=torch.channels_last))[: len(x)]
+            # The next replay of a CUDA graph overwrites its output.
+            return network(full.contiguous(memory_format=torch.channels_last))[: len(x)].clone()
 
     choices = [(batch, 1) for batch in (batches[1:2] if compiled else batches)]
     if on_cpu() and not compiled:

@@ -57,7 +57,8 @@ def pytorch(
             output = network(x)
         return torch.nn.functional.cross_entropy(getattr(output, "logits", output).float(), labels)
 
-    forward = torch.compile(loss_of) if compiled else loss_of
+    # On a GPU the step is replayed as CUDA graphs, whose outputs the next replay overwrites.
+    forward = torch.compile(loss_of, mode=None if on_cpu() else "reduce-overhead") if compiled else loss_of
 
     def steps(table: np.ndarray) -> float:
         losses: list[Any] = []
@@ -68,7 +69,7 @@ def pytorch(
             loss = forward(images, labels, torch.rand(len(first), DRAWS, device=device) if losses else first)
             loss.backward()
             optimizer.step()
-            losses.append(loss.detach())
+            losses.append(loss.detach().clone())
         return torch.stack(losses).tolist()[0]
 
     return steps
