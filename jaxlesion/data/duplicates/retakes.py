@@ -1,4 +1,4 @@
-"""Near-duplicates: copies of a photograph, and second photographs taken from much the same position.
+"""Second photographs taken from much the same position, and copies that are as little changed.
 
 Cheap descriptors propose a few neighbours for each image. A pair counts if the fine texture of the two lines
 up, by phase correlation, under some shift and a small turn or zoom. No network is needed.
@@ -6,7 +6,6 @@ up, by phase correlation, under some shift and a small turn or zoom. No network 
 
 import functools
 import itertools
-import json
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,10 +14,7 @@ from scipy import fft, ndimage, sparse
 
 from jaxlesion.data.images import ImageFile, attempt, opened, upright
 from jaxlesion.data.parallel import map_images, map_threads
-from jaxlesion.runtime.files import remembered
 
-# Raise this with any change to what is found.
-_FORMAT = 2
 _SIDE, _COLOUR_SIDE = 64, 6
 _NEIGHBOURS = 4
 # Degrees and zoom. The last is the control: a round edge lines up as well upside down, and texture does not.
@@ -37,23 +33,16 @@ _HANN = np.sin(np.pi * (np.arange(_SIDE, dtype=np.float32) + 0.5) / _SIDE)
 _WINDOW = np.outer(_HANN, _HANN)
 
 
-def near_duplicates(files: Sequence[ImageFile], digests: Sequence[str]) -> list[tuple[str, str]]:
-    """Pairs of digests. They depend on the images' content alone, and are cached by it."""
-    distinct = dict(sorted((d, f) for d, f in dict(zip(digests, files, strict=True)).items() if d))
-
-    def search() -> bytes:
-        greys = np.zeros((len(distinct), _SIDE, _SIDE), np.uint8)
-        colours = np.zeros((len(distinct), _COLOUR_SIDE, _COLOUR_SIDE, 3), np.uint8)
-        read = functools.partial(attempt, _thumbnails)
-        for row, result in enumerate(map_images(read, list(distinct.values()), "Looking for duplicates")):
-            # An unreadable image stays blank, which matches nothing. Decoding reports it.
-            if isinstance(result, tuple):
-                greys[row], colours[row] = result
-        return json.dumps(_find_pairs(greys, colours)).encode()
-
-    names = list(distinct)
-    found = json.loads(remembered("duplicates", f"{_FORMAT} {names}", search)) if names[1:] else []
-    return [(names[a], names[b]) for a, b in found]
+def find_retakes(files: Sequence[ImageFile]) -> list[tuple[int, int]]:
+    """Pairs of indices into `files`, which come in the order of their hashes."""
+    greys = np.zeros((len(files), _SIDE, _SIDE), np.uint8)
+    colours = np.zeros((len(files), _COLOUR_SIDE, _COLOUR_SIDE, 3), np.uint8)
+    read = functools.partial(attempt, _thumbnails)
+    for row, result in enumerate(map_images(read, files, "Looking for duplicates")):
+        # An unreadable image stays blank, which matches nothing. Decoding reports it.
+        if isinstance(result, tuple):
+            greys[row], colours[row] = result
+    return _find_pairs(greys, colours)
 
 
 def _find_pairs(greys: np.ndarray, colours: np.ndarray) -> list[tuple[int, int]]:
