@@ -199,10 +199,10 @@ def survey(folder: Path, options: Options) -> tuple[Catalog, list[str]]:
         found.notes.append(f"The folders give the patients or lesions of {len(ids):,} images.")
     rows = _without_conflicts(_described(rows, files, ids), truth, options, found)
     chosen = tuple(files[image] for image in rows["image"])
-    links, pairs = _links(rows, chosen, ids, found)
-    rows["group"] = rows["image"].map(connect(links))
     patients = ids[ids["patient"] != ""].drop_duplicates("image").set_index("image")["patient"]
     ungrouped = frozenset(rows["image"]) - frozenset(ids["image"][ids["lesion"] + ids["patient"] != ""])
+    links, pairs = _links(rows, chosen, ids, ungrouped, found)
+    rows["group"] = rows["image"].map(connect(links))
     unused = _check_columns(truth, rows, patients, options, found)
     if ungrouped:
         found.notes.append(
@@ -312,13 +312,17 @@ def _without_conflicts(rows: pd.DataFrame, truth: Truth, options: Options, found
 
 
 def _links(
-    rows: pd.DataFrame, files: Sequence[ImageFile], ids: pd.DataFrame, found: _Findings
+    rows: pd.DataFrame,
+    files: Sequence[ImageFile],
+    ids: pd.DataFrame,
+    ungrouped: frozenset[str],
+    found: _Findings,
 ) -> tuple[pd.DataFrame, list[tuple[str, str]]]:
     """All that ties images together, as `connect` takes it, and the pairs of near-duplicates."""
     digests = tuple(rows["digest"])
     links = pd.concat([ids, rows[["image", "digest"]]])
     image_of = dict(zip(digests, rows["image"], strict=True))
-    alike = [(image_of[a], image_of[b]) for a, b in near_duplicates(files, digests)]
+    alike = [(image_of[a], image_of[b]) for a, b in near_duplicates(files, digests, ungrouped, found.notes)]
     pairs = sorted((min(pair), max(pair)) for pair in alike)
     known = connect(links)
     if new := [f"{a} and {b}" for a, b in pairs if known[a] != known[b]]:

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageEnhance, ImageOps
@@ -151,4 +153,10 @@ def test_only_the_archives_own_images_are_spared_the_search_for_copies(tmp_path,
     files = saved(tmp_path, {"0": skin(0), "1": skin(0).rotate(50)})
     files = [ImageFile(file.path, id=name) for file, name in zip(files, ids, strict=True)]
     digests = ["spared 0", "spared 1"]
-    assert near_duplicates(files, digests, [] if have_lesions else ids) == [tuple(digests)] * searched
+    assert near_duplicates(files, digests, [] if have_lesions else ids, []) == [tuple(digests)] * searched
+
+
+def test_a_search_that_cannot_be_made_is_named(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, copies.__name__, None)
+    saved(tmp_path, {"0": skin(0), "1": skin(1)})
+    assert any("Install opencv-python-headless" in note for note in read_catalog(tmp_path).notes)

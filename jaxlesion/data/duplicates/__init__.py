@@ -17,11 +17,12 @@ _MOST_UNGROUPED = 0.1
 
 
 def near_duplicates(
-    files: Sequence[ImageFile], digests: Sequence[str], ungrouped: Collection[str] = ()
+    files: Sequence[ImageFile], digests: Sequence[str], ungrouped: Collection[str], notes: list[str]
 ) -> list[tuple[str, str]]:
     """Pairs of digests. What each search finds depends on the images' content alone, and is cached by it.
 
-    `ungrouped` names the images that have neither a lesion id nor a patient id.
+    `ungrouped` names the images that have neither a lesion id nor a patient id. A search that cannot be
+    made is named in `notes`.
     """
     distinct = dict(sorted((d, f) for d, f in dict(zip(digests, files, strict=True)).items() if d))
     names = list(distinct)
@@ -35,11 +36,18 @@ def near_duplicates(
         return {(names[a], names[b]) for a, b in json.loads(found)}
 
     pairs = cached(_RETAKES, find_retakes)
-    if not _is_published(files, ungrouped):
-        from jaxlesion.data.duplicates.copies import find_copies  # Nothing else needs OpenCV.
-
-        pairs |= cached(_COPIES, find_copies)
-    return sorted(pairs)
+    if _is_published(files, ungrouped):
+        return sorted(pairs)
+    try:
+        from jaxlesion.data.duplicates.copies import find_copies
+    except ImportError as error:
+        # Another OpenCV package may have replaced ours with one that needs a screen's libraries.
+        notes.append(
+            f"Rotated and zoomed copies were not looked for ({error}). If there are any, scores will be "
+            "too high. Install opencv-python-headless, and no other package of OpenCV."
+        )
+        return sorted(pairs)
+    return sorted(pairs | cached(_COPIES, find_copies))
 
 
 def _is_published(files: Sequence[ImageFile], ungrouped: Collection[str]) -> bool:
