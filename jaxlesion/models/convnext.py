@@ -5,7 +5,7 @@ import functools
 import flax.linen as nn
 import jax
 
-from jaxlesion.models.layers import Conv, Pool
+from jaxlesion.models.layers import Conv, DropPath, Pool
 from jaxlesion.models.network import Architecture
 from jaxlesion.ops.products import dot_general
 
@@ -31,7 +31,7 @@ class Block(nn.Module):
         y = dense(4 * features, name="fc1")(y.reshape(-1, features))
         y = dense(features, name="fc2")(_gelu(y))
         gamma = self.param("gamma", nn.initializers.constant(1e-6), (features,))
-        return x + gamma.astype(x.dtype) * y.reshape(x.shape)
+        return x + DropPath()(gamma.astype(x.dtype) * y.reshape(x.shape))
 
 
 class Stage(nn.Module):

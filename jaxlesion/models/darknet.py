@@ -5,7 +5,7 @@ import functools
 import flax.linen as nn
 import jax
 
-from jaxlesion.models.layers import ConvNorm, Pool
+from jaxlesion.models.layers import ConvNorm, DropPath, Pool
 from jaxlesion.models.network import Architecture
 from jaxlesion.ops.pooling import max_pool
 
@@ -50,7 +50,7 @@ class Stage53(nn.Module):
         x = Unit53(features, 3, 2, name="down")(x, train)
         for block in range(DEPTHS53[self.index]):
             narrow = Unit53(features // 2, name=f"block{block}_1")(x, train)
-            x = x + Unit53(features, 3, name=f"block{block}_2")(narrow, train)
+            x = x + DropPath()(Unit53(features, 3, name=f"block{block}_2")(narrow, train))
         return Pool()(x) if self.index == 4 else x
 
 

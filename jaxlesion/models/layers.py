@@ -64,13 +64,20 @@ class ConvNorm(nn.Module):
     depthwise: bool = False
     activation: Callable[[jax.Array], jax.Array] | None = None
     epsilon: float = 1e-5
-    padding: int | None = None
+    padding: int | Padding | None = None
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
         x = Conv(self.features, self.size, self.stride, self.depthwise, padding=self.padding, name="conv")(x)
         x = batch_norm(self, x, train, self.epsilon)
         return self.activation(x) if self.activation else x
+
+
+class DropPath(nn.Module):
+    """Marks a residual branch, as in `x + DropPath()(branch)`. Stochastic depth drops it in training."""
+
+    def __call__(self, branch: jax.Array) -> jax.Array:
+        return branch
 
 
 class Pool(nn.Module):

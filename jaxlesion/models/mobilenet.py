@@ -3,7 +3,7 @@
 import flax.linen as nn
 import jax
 
-from jaxlesion.models.layers import ConvNorm, Pool
+from jaxlesion.models.layers import ConvNorm, DropPath, Pool
 from jaxlesion.models.network import Architecture
 
 # For each stage, its groups of blocks: timm's group number, expansion, channels, blocks, first stride.
@@ -27,7 +27,7 @@ class InvertedResidual(nn.Module):
         y = x if self.expansion == 1 else ConvNorm(hidden, activation=nn.relu6, name="expand")(x, train)
         y = ConvNorm(hidden, 3, self.stride, depthwise=True, activation=nn.relu6, name="filter")(y, train)
         y = ConvNorm(self.features, name="project")(y, train)
-        return x + y if self.stride == 1 and x.shape == y.shape else y
+        return x + DropPath()(y) if self.stride == 1 and x.shape == y.shape else y
 
 
 class Stage(nn.Module):

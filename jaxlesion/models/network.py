@@ -1,5 +1,6 @@
 """A classifier as a chain of stages and a linear head."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, cast
@@ -9,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlesion.models.layers import DropPath
 from jaxlesion.ops.products import narrow_products
 
 Variables = dict[str, Any]
@@ -41,6 +43,7 @@ class Network(nn.Module):
     dropout: float = 0.0
     dtype: Any = jnp.float32
     narrow: bool = False
+    drop_path: float = 0.0
 
     def setup(self) -> None:
         for index in range(STAGES):
@@ -58,13 +61,47 @@ class Network(nn.Module):
         return [output[0] if isinstance(output, tuple) else output for output in outputs[1:]]
 
     def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
-        features = self.activations(images, train)[-1].astype(jnp.float32)
+        with self._stochastic_depth() if train and self.drop_path else contextlib.nullcontext():
+            features = self.activations(images, train)[-1].astype(jnp.float32)
         return self.head(self.drop(features, deterministic=not train))
+
+    @nn.nowrap
+    def _stochastic_depth(self) -> contextlib.AbstractContextManager:
+        """The rate rises with depth, to `drop_path` at the last branch."""
+        paths, frozen = residual_branches(self.architecture), [f"stage{i}" for i in range(self.frozen)]
+
+        def dropping(call: Callable, arguments: tuple, keywords: dict, context: Any) -> Any:
+            y, layer = call(*arguments, **keywords), context.module
+            if (
+                not isinstance(layer, DropPath)
+                or context.method_name != "__call__"
+                or layer.path[0] in frozen
+            ):
+                return y
+            keep = 1 - self.drop_path * (paths.index(layer.path) + 1) / len(paths)
+            kept = jax.random.bernoulli(layer.make_rng("dropout"), keep, (len(y),) + (1,) * (y.ndim - 1))
+            return y * (kept / keep).astype(y.dtype)
+
+        return nn.intercept_methods(dropping)
 
     @nn.nowrap
     def logits(self, variables: Variables, images: jax.Array) -> jax.Array:
         """`apply`, outside training."""
         return cast(jax.Array, self.apply(variables, images))
+
+
+def residual_branches(architecture: Architecture) -> list[tuple[str, ...]]:
+    paths = []
+
+    def note(call: Callable, arguments: tuple, keywords: dict, context: Any) -> Any:
+        if isinstance(context.module, DropPath) and context.method_name == "__call__":
+            paths.append(context.module.path)
+        return call(*arguments, **keywords)
+
+    with nn.intercept_methods(note):
+        network = Network(architecture, 1, parent=None)
+        jax.eval_shape(lambda: network.init(jax.random.key(0), jnp.zeros((1, 32, 32, 3))))
+    return paths
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,7 +5,7 @@ import functools
 import flax.linen as nn
 import jax
 
-from jaxlesion.models.layers import ConvNorm, Pool
+from jaxlesion.models.layers import ConvNorm, DropPath, Pool
 from jaxlesion.models.network import Architecture
 from jaxlesion.ops.pooling import max_pool
 
@@ -27,7 +27,7 @@ class Residual(nn.Module):
             y = ConvNorm(*unit, activation=activation, name=f"unit{number}")(y, train)
         if self.stride > 1 or x.shape != y.shape:
             x = ConvNorm(y.shape[-1], 1, self.stride, name="shortcut")(x, train)
-        return nn.relu(x + y)
+        return nn.relu(x + DropPath()(y))
 
 
 class Stage(nn.Module):

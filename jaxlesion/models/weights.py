@@ -12,6 +12,7 @@ from jaxlesion.data.integrity import BrokenError, digest, require_unchanged
 from jaxlesion.errors import InputError
 from jaxlesion.models.convert import abstract_variables, from_published
 from jaxlesion.models.network import Network, Variables
+from jaxlesion.models.variants import short_name
 from jaxlesion.models.zoo import ARCHITECTURES, PUBLISHED
 from jaxlesion.runtime.files import cache_dir
 from jaxlesion.runtime.progress import say
@@ -26,7 +27,7 @@ def fetch(name: str) -> Path:
     source = PUBLISHED[name].source
     if "://" in source:
         return download(source, cache_dir("weights") / source.rsplit("/", 1)[1], **PUBLISHED[name].checks)
-    target = cache_dir("weights") / f"{name}.safetensors"
+    target = cache_dir("weights") / f"{short_name(name)}.safetensors"
     if target.exists():
         try:
             require_unchanged(target)

@@ -1,12 +1,14 @@
 """Every network by name: where its ImageNet weights are, and what their tensors are called there."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from jaxlesion.models import efficientnet
 from jaxlesion.models.convnext import CONVNEXT_TINY
 from jaxlesion.models.darknet import DARKNET19, DARKNET53
 from jaxlesion.models.darknetfile import read_darknet19
@@ -18,18 +20,45 @@ from jaxlesion.models.network import Architecture
 from jaxlesion.models.resnet import RESNET18, RESNET50
 from jaxlesion.models.tiny import TINY
 from jaxlesion.models.torchfile import read_state_dict
+from jaxlesion.models.variants import CENTRED, variant
 
-ARCHITECTURES: dict[str, Architecture] = {
-    "mobilenet_v2": MOBILENET_V2,
-    "googlenet": GOOGLENET,
-    "resnet18": RESNET18,
-    "resnet50": RESNET50,
-    "convnext_tiny": CONVNEXT_TINY,
-    "darknet19": DARKNET19,
-    "darknet53": DARKNET53,
-    "nasnet_mobile": NASNET_MOBILE,
-    "tiny": TINY,
-}
+
+class _WithTimm(dict):
+    """A table by our names, which also answers for `timm/NAME`."""
+
+    def __init__(self, of_timm: Callable[[str], Any], ours: dict) -> None:
+        super().__init__(ours)
+        self._of_timm = functools.cache(of_timm)
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or variant(name) is not None
+
+    def __missing__(self, name: str) -> Any:
+        if name not in self:
+            raise KeyError(name)
+        return self._of_timm(name)
+
+
+def _timm_architecture(name: str) -> Architecture:
+    row: Any = variant(name)
+    stage = functools.partial(efficientnet.Stage, variant=row)
+    return Architecture(stage, (0.5,) * 3, (0.5,) * 3) if CENTRED.match(name) else Architecture(stage)
+
+
+ARCHITECTURES: dict[str, Architecture] = _WithTimm(
+    _timm_architecture,
+    {
+        "mobilenet_v2": MOBILENET_V2,
+        "googlenet": GOOGLENET,
+        "resnet18": RESNET18,
+        "resnet50": RESNET50,
+        "convnext_tiny": CONVNEXT_TINY,
+        "darknet19": DARKNET19,
+        "darknet53": DARKNET53,
+        "nasnet_mobile": NASNET_MOBILE,
+        "tiny": TINY,
+    },
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,22 +76,6 @@ class Published:
     checks: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
-_MOBILENET = {
-    r"stage0/stem/conv": "conv_stem",
-    r"stage0/stem/bn": "bn1",
-    r"stage0/block0_0/filter/bn": "blocks.0.0.bn1",
-    r"stage0/block0_0/project/conv": "blocks.0.0.conv_pw",
-    r"stage0/block0_0/project/bn": "blocks.0.0.bn2",
-    r"stage./block(.)_(.)/expand/conv": r"blocks.\1.\2.conv_pw",
-    r"stage./block(.)_(.)/expand/bn": r"blocks.\1.\2.bn1",
-    r"stage./block(.)_(.)/filter/conv": r"blocks.\1.\2.conv_dw",
-    r"stage./block(.)_(.)/filter/bn": r"blocks.\1.\2.bn2",
-    r"stage./block(.)_(.)/project/conv": r"blocks.\1.\2.conv_pwl",
-    r"stage./block(.)_(.)/project/bn": r"blocks.\1.\2.bn3",
-    r"stage4/widen/conv": "conv_head",
-    r"stage4/widen/bn": "bn2",
-    r"head": "classifier",
-}
 _RESNET = {
     r"stage0/stem/(conv|bn)": r"\g<1>1",
     r"stage(.)/block(.)/unit(.)/(conv|bn)": r"layer\1.\2.\4\3",
@@ -111,25 +124,28 @@ _NASNET = {
     rf"{_CELL}/(\w+)/mix(.)/bn": r"separable_conv_\4_bn_\1_\3_\2",
 }
 
-PUBLISHED = {
-    "mobilenet_v2": Published("timm/mobilenetv2_100.ra_in1k", _MOBILENET),
-    "googlenet": Published(
-        "https://download.pytorch.org/models/googlenet-1378be20.pth",
-        _GOOGLENET,
-        unused=r"aux[12]\..*|.*\.num_batches_tracked",
-        checks={"sha256_prefix": "1378be20"},
-    ),
-    "resnet18": Published("timm/resnet18.a1_in1k", _RESNET),
-    "resnet50": Published("timm/resnet50.a1_in1k", _RESNET),
-    "convnext_tiny": Published("timm/convnext_tiny.fb_in22k_ft_in1k", _CONVNEXT),
-    "darknet19": Published(
-        "https://data.pjreddie.com/files/darknet19.weights", _DARKNET19, read=read_darknet19
-    ),
-    "darknet53": Published("timm/darknet53.c2ns_in1k", _DARKNET53),
-    "nasnet_mobile": Published(
-        "https://storage.googleapis.com/tensorflow/keras-applications/nasnet/NASNet-mobile-no-top.h5",
-        _NASNET,
-        read=read_nasnet_mobile,
-        checks={"md5": "1ed92395b5b598bdda52abe5c0dbfd63"},
-    ),
-}
+PUBLISHED: dict[str, Published] = _WithTimm(
+    lambda name: Published(name, efficientnet.NAMES),
+    {
+        "mobilenet_v2": Published("timm/mobilenetv2_100.ra_in1k", efficientnet.NAMES),
+        "googlenet": Published(
+            "https://download.pytorch.org/models/googlenet-1378be20.pth",
+            _GOOGLENET,
+            unused=r"aux[12]\..*|.*\.num_batches_tracked",
+            checks={"sha256_prefix": "1378be20"},
+        ),
+        "resnet18": Published("timm/resnet18.a1_in1k", _RESNET),
+        "resnet50": Published("timm/resnet50.a1_in1k", _RESNET),
+        "convnext_tiny": Published("timm/convnext_tiny.fb_in22k_ft_in1k", _CONVNEXT),
+        "darknet19": Published(
+            "https://data.pjreddie.com/files/darknet19.weights", _DARKNET19, read=read_darknet19
+        ),
+        "darknet53": Published("timm/darknet53.c2ns_in1k", _DARKNET53),
+        "nasnet_mobile": Published(
+            "https://storage.googleapis.com/tensorflow/keras-applications/nasnet/NASNet-mobile-no-top.h5",
+            _NASNET,
+            read=read_nasnet_mobile,
+            checks={"md5": "1ed92395b5b598bdda52abe5c0dbfd63"},
+        ),
+    },
+)

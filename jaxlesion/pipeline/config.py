@@ -11,6 +11,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxlesion.errors import InputError, some
+from jaxlesion.models.variants import short_name
 from jaxlesion.pipeline.settings import NETWORKS, SETTINGS
 from jaxlesion.shifting.offsets import lattice
 
@@ -43,7 +44,8 @@ def load_config(name: str, overrides: Mapping[str, str] | None = None) -> Config
 def for_network(section: ConfigDict, network: str) -> dict[str, Any]:
     """A section's values for one network."""
     return {
-        key: value[network] if isinstance(value, dict) else value for key, value in section.to_dict().items()
+        key: value[short_name(network)] if isinstance(value, dict) else value
+        for key, value in section.to_dict().items()
     }
 
 
@@ -122,11 +124,12 @@ def _check(values: Mapping[str, Any]) -> None:
         setting = SETTINGS[key]
         each = {key: value}
         if setting.per_network and isinstance(value, dict):
-            if unknown := [name for name in value if name not in NETWORKS]:
+            members = [short_name(name) for name in values["members"]]
+            if unknown := [name for name in value if name not in (*NETWORKS, *members)]:
                 raise InputError(
                     f"config.{key} names {some(unknown)}. The networks are {', '.join(NETWORKS)}."
                 )
-            if absent := [name for name in values["members"] if name not in value]:
+            if absent := [name for name in members if name not in value]:
                 raise InputError(
                     f"config.{key} has no value for {absent[0]}. Set --config.{key}.{absent[0]}, "
                     f"or one value for every network with --config.{key}."

@@ -14,7 +14,8 @@ from ml_collections import ConfigDict
 
 from jaxlesion.errors import DamagedError, InputError
 from jaxlesion.models import weights
-from jaxlesion.models.network import Variables
+from jaxlesion.models.network import Variables, residual_branches
+from jaxlesion.models.variants import short_name
 from jaxlesion.models.zoo import ARCHITECTURES, PUBLISHED
 from jaxlesion.pipeline.config import for_network
 from jaxlesion.pipeline.dataset import Fold
@@ -60,16 +61,21 @@ def plan(config: ConfigDict) -> list[Member]:
         del train["checkpoint_steps"]
         if not augment.pop("enabled"):
             augment = dict.fromkeys(augment, 0.0)
+        if train["drop_path"] and not residual_branches(ARCHITECTURES[network]):
+            raise InputError(
+                f"{network} has no residual branch to drop. Set its config.train.drop_path to 0."
+            )
         start = train.pop("weights")
         stamp = {
             "seed": config.seed,
             "data.size": config.data.size,
             "train.weights": _identity(start),
-            **{f"train.{key}": value for key, value in train.items()},
+            **{f"train.{key}": value for key, value in train.items() if value or key != "drop_path"},
             **{f"augment.{key}": value for key, value in augment.items()},
         }
         recipe = Recipe(**train, augmentation=Augmentation(**augment))
-        members.append(Member(f"{network}_{use}" if use > 1 else network, network, start, recipe, stamp))
+        name = short_name(network)
+        members.append(Member(f"{name}_{use}" if use > 1 else name, network, start, recipe, stamp))
     if not config.localize.crop:
         return members
     crops = localizer_stamp(config) | _localize(config, "margin", "contour_steps", "detail")
@@ -91,7 +97,7 @@ def stem_weights(config: ConfigDict) -> str:
     if network not in PUBLISHED:
         return "random"
     if isinstance(given, dict):
-        return given.get(network, "imagenet")
+        return given.get(short_name(network), "imagenet")
     return given if given in _NAMED_STARTS or network in config.members else "imagenet"
 
 

@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from jaxlesion.models.variants import variant
+
 # Named here, so that checking a config does not wait for JAX to import.
 NETWORKS = (
     "mobilenet_v2",
@@ -72,6 +74,11 @@ def _several(default: tuple, each: Setting, fewest: int = 0, *, alone: bool = Fa
     )
 
 
+_NETWORK = Setting(
+    NETWORKS[0],
+    f"one of {', '.join(NETWORKS)}, or an EfficientNet's timm/ARCHITECTURE.TAG",
+    lambda v: v in NETWORKS or variant(v) is not None,
+)
 _RHO, _STRIDE = _number(22.0, "(0, 256]"), _whole(1, 1)
 
 _PER_NETWORK = {
@@ -86,6 +93,7 @@ _PER_NETWORK = {
     "momentum": _number(0.9, "[0, 1)"),
     "weight_decay": _number(0.05, "[0, inf)"),
     "dropout": _number(0.2, "[0, 1)"),
+    "drop_path": _number(0.0, "[0, 1)"),
     "frozen_stages": _whole(0, 0, 5),
     "precision": _choice("auto", "float32", "bfloat16"),
     "choose_by": _choice("balanced_accuracy", "accuracy", "loss", "last"),
@@ -93,7 +101,7 @@ _PER_NETWORK = {
 
 SETTINGS: dict[str, Setting] = {
     "seed": _whole(0, 0, 2**32 - 1),
-    "members": _several(("mobilenet_v2", "resnet18"), _choice(*NETWORKS), 1),
+    "members": _several(("mobilenet_v2", "resnet18"), _NETWORK, 1),
     "data.name": _choice("ham10000", "isic2018", "isic2019", "generated", "custom"),
     "data.dir": _text(""),
     "data.prepared": _text(""),
@@ -118,7 +126,7 @@ SETTINGS: dict[str, Setting] = {
     "split.repeats": _whole(1, 1, 100),
     "split.folds": _whole(0, 0, 100),
     "localize.enabled": _switch(False),
-    "localize.network": _choice(*NETWORKS),
+    "localize.network": _NETWORK,
     "localize.stages": _whole(3, 1, 4),
     "localize.context": _switch(True),
     "localize.masks": _switch(True),
@@ -151,7 +159,7 @@ SETTINGS: dict[str, Setting] = {
     "sweep.rhos": _several((6, 10, 14, 18, 20, 22, 26, 30), _RHO, 1),
     "sweep.strides": _several((1, 2, 3, 4, 5), _STRIDE, 1),
     "whale.enabled": _switch(False),
-    "whale.extractors": _several((), _choice(*NETWORKS)),
+    "whale.extractors": _several((), _NETWORK),
     "whale.correlation": _number(0.4, "(0, 1]"),
     "whale.retries": _whole(3, 0, 20),
     "whale.whales": _whole(30, 1, 1000),

@@ -30,3 +30,4 @@ class Recipe:
     precision: str
     choose_by: str
     augmentation: Augmentation
+    drop_path: float = 0.0

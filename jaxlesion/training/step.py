@@ -32,7 +32,9 @@ def training_network(architecture: Architecture, classes: int, recipe: Recipe) -
     automatic, on_cpu = recipe.precision == "auto", jax.default_backend() == "cpu"
     dtype = jnp.dtype(("float32" if on_cpu else "bfloat16") if automatic else recipe.precision)
     narrow = automatic and on_cpu and cpu_has_bfloat16()
-    return Network(architecture, classes, recipe.frozen_stages, recipe.dropout, dtype, narrow)
+    return Network(
+        architecture, classes, recipe.frozen_stages, recipe.dropout, dtype, narrow, recipe.drop_path
+    )
 
 
 def jit_for(network: Network) -> Callable:
