@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from jaxlesion.data.intake.columns import as_written
 from jaxlesion.data.intake.ids import Index
-from jaxlesion.data.intake.labels import own_listing, parse_groups, require_labels
+from jaxlesion.data.intake.labels import Listing, own_listing, parse_groups, require_labels
+from jaxlesion.data.intake.roles import unused_columns, used_columns
 from jaxlesion.errors import InputError, some
 from jaxlesion.evaluation.intervals import evaluate
 from jaxlesion.evaluation.matching import Truth, scored_images
@@ -31,7 +33,8 @@ def score(
     as_json: bool = False,
 ) -> int:
     """Prints the measures of `predictions`, and their paired differences from those of `against`."""
-    known, index = _read_truth(truth)
+    listing = own_listing(read_csv(truth), str(truth))
+    known, index, unread = _read_truth(listing)
     paths = _named(predictions, against)
     files = {method: read_predictions(path, known.classes, index, decision) for method, path in paths.items()}
     if decision != "class" and all(file.decision != decision for file in files.values()):
@@ -44,7 +47,7 @@ def score(
             "A paired comparison needs the same images in both."
         )
     rows = known.rows.loc[images]
-    lesions, lesions_from, lesions_note = _lesions(rows, truth, groups, index)
+    lesions, lesions_from, lesions_note = _lesions(rows, listing, groups, index)
     classes = list(dict.fromkeys(name for file in files.values() for name in file.classes))
     aligned = {name: _aligned(file, images, classes) for name, file in files.items()}
     results = evaluate(
@@ -62,6 +65,7 @@ def score(
         f"Scored {len(images):,} of the {len(known.rows):,} images in {truth}; "
         f"{unpredicted:,} had no prediction.",
         lesions_note,
+        *([f"{truth}, columns not read: {some(unread, 12)}."] if unread else []),
     ]
     if (rows["weight"] != 1).any():
         notes.append("Images are weighted by score_weight.")
@@ -87,10 +91,9 @@ def score(
     return 0
 
 
-def _read_truth(path: Path) -> tuple[Truth, Index]:
-    table = read_csv(path)
-    listing = own_listing(table, str(path))
-    labels = require_labels(listing)
+def _read_truth(listing: Listing) -> tuple[Truth, Index, list[str]]:
+    """The truth, the names of its images, and the columns that were not read."""
+    table, labels = listing.table, require_labels(listing)
     rows = labels.rows.assign(weight=labels.rows.get("weight", 1.0), line=labels.rows.index)
     rows.loc[rows["image"] == _WEIGHTLESS, "weight"] = 0.0
     tests = None
@@ -98,7 +101,9 @@ def _read_truth(path: Path) -> tuple[Truth, Index]:
         tested = listing.images[table["part"].str.lower() == "test"]
         tests = tuple(frozenset(images) for _, images in tested.groupby(table["fold"]))
     index = Index(dict(zip(table[listing.column], listing.images, strict=True)))
-    return Truth(path, labels.classes, rows.set_index("image"), tests), index
+    unread = unused_columns(listing, used_columns(listing, [*labels.cells, "fold", "score_weight"]))
+    truth = Truth(Path(listing.place), labels.classes, rows.set_index("image"), tests)
+    return truth, index, as_written(table, unread)
 
 
 def _named(predictions: Path, against: Path | None) -> dict[str, Path]:
@@ -111,12 +116,13 @@ def _named(predictions: Path, against: Path | None) -> dict[str, Path]:
 
 
 def _lesions(
-    rows: pd.DataFrame, truth: Path, groups: Path | None, index: Index
+    rows: pd.DataFrame, truth: Listing, groups: Path | None, index: Index
 ) -> tuple[pd.Series, str, str]:
     """Each image's lesion, where the lesions came from, and a sentence that says so."""
     images, lesions = rows.index.to_series(), rows["group"]
     if groups is not None:
-        lesions = images.map(parse_groups(read_csv(groups), str(groups), index))
+        patients = dict(zip(truth.images, truth.ids["patient"], strict=True))
+        lesions = images.map(parse_groups(read_csv(groups), str(groups), index, patients))
         if lesions.isna().any():
             raise InputError(
                 f"{groups} has no row for {some(images[lesions.isna()])}. "
@@ -127,7 +133,17 @@ def _lesions(
         advice = "Intervals are too narrow if images share a lesion: name a table of lesions with --groups."
         return "image " + images, "images", f"Each image is taken as its own lesion. {advice}"
     rest = f" ({alone.sum():,} images have none, and stand alone)" if alone.any() else ""
-    note = f"Intervals resample the lesions in {groups or truth}{rest}."
+    by_patient = lesions.str.startswith("patient ")
+    units = (
+        "patients" if by_patient[~alone].all() else "patients and lesions" if by_patient.any() else "lesions"
+    )
+    note = f"Intervals resample the {units} in {groups or truth.place}{rest}."
+    labels = rows["label"].groupby(lesions.mask(alone | by_patient)).nunique()
+    if (labels > 1).any():
+        note += (
+            f" Lesion {some(labels.index[labels > 1])} has several labels. If lesions are numbered within "
+            "each patient, add a column `patient`."
+        )
     # The prefixes keep a lone image apart from a lesion that happens to bear its name.
     return ("lesion " + lesions).mask(alone, "image " + images), "groups" if groups else "truth", note
 

@@ -13,11 +13,11 @@ import pandas as pd
 
 from jaxlesion.data.duplicates import near_duplicates
 from jaxlesion.data.images import ImageFile
-from jaxlesion.data.intake import copies, given, roles
+from jaxlesion.data.intake import copies, dittos, given, roles
 from jaxlesion.data.intake.classes import class_key
 from jaxlesion.data.intake.columns import as_written, find_column
-from jaxlesion.data.intake.details import gather_details
-from jaxlesion.data.intake.diagnoses import is_no_class
+from jaxlesion.data.intake.details import gather_details, unread_ages
+from jaxlesion.data.intake.diagnoses import is_no_class, synonyms
 from jaxlesion.data.intake.files import (
     COPIES,
     ROUTINE,
@@ -196,7 +196,7 @@ def survey(folder: Path, options: Options) -> tuple[Catalog, list[str]]:
     rows = _with_images(folder, contents, truth, files, options, found)
     ids = gather_ids([listing.ids for listing in truth.listings])
     if ids.empty and len(ids := gather_ids([folder_ids(folder, files.values())])):
-        found.notes.append(f"The folders give the patients or lesions of {len(ids):,} images.")
+        found.notes.append(f"The paths of {len(ids):,} images give their patients or lesions.")
     rows = _without_conflicts(_described(rows, files, ids), truth, options, found)
     chosen = tuple(files[image] for image in rows["image"])
     patients = ids[ids["patient"] != ""].drop_duplicates("image").set_index("image")["patient"]
@@ -348,7 +348,10 @@ def _check_columns(
     for listing, used in truth.listings.items():
         own = roles.unused_columns(listing, used)
         unused += as_written(listing.table, own)
-        found.notes += roles.id_notes(listing, used)
+        found.notes += roles.id_notes(listing, used) + unread_ages(listing)
+        for role, question in dittos.unfilled_ids(listing, used, rows.set_index("image")).items():
+            # Naming the column is the answer that its blanks are not known.
+            (found.notes if options.columns.get(role) else found.problems).append(question)
         found.problems += roles.rival_columns(listing)
         if not options.columns.get("patient"):
             found.problems += roles.repeated_ids(listing, own, groups)
@@ -365,7 +368,13 @@ def _check_columns(
 def _chosen_classes(catalog: Catalog, classes: Sequence[str]) -> Catalog:
     if classes:
         return catalog.select(classes)
-    if doubtful := list(filter(is_no_class, catalog.classes)):
+    if same := synonyms(catalog.classes):
+        raise InputError(
+            f"The classes {' and '.join(map(repr, same))} are names of one diagnosis. Write it one way, or "
+            f'keep them apart with --config.data.classes="{",".join(catalog.classes)}".'
+        )
+    coded = ["-1"] if {"-1", "0", "1"} <= set(catalog.classes) else []
+    if doubtful := [*filter(is_no_class, catalog.classes), *coded]:
         rest = [name for name in catalog.classes if name not in doubtful]
         raise InputError(
             f"{some(map(repr, doubtful))} may stand for images that have no label. Train without them with "

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from jaxlesion.data.intake.classes import class_key
 from jaxlesion.data.intake.ids import Index
-from jaxlesion.data.intake.labels import matched_listing
+from jaxlesion.data.intake.labels import matched_listing, with_header
 from jaxlesion.data.intake.tables import read_table
 from jaxlesion.data.published import CLASSES_2018, CLASSES_2019, UNKNOWN
 from jaxlesion.errors import InputError, some
@@ -60,7 +61,7 @@ def read_predictions(
     path: Path, classes: Sequence[str], known: Index, decision: str = "class"
 ) -> Predictions:
     """Reads a score for each of `classes`, or for one of two. `decision` is read if it is a column."""
-    table = read_csv(path)
+    table = _as_expected(with_header(read_csv(path), known, "score"), classes)
     listing = matched_listing(table, str(path), {}, known)
     if listing is None:
         raise InputError(f"{path} has no image column. Name the column of image ids `image`.")
@@ -88,6 +89,13 @@ def read_predictions(
         decisions, rule = _decisions(path, table[decision], classes), decision
     ignored = tuple(name for name in table if name not in (*columns, *(_REMARKS if prefix else ["shifts"])))
     return Predictions(path, lines, tuple(classes), scores, decisions, rule, ignored)
+
+
+def _as_expected(table: pd.DataFrame, classes: Sequence[str]) -> pd.DataFrame:
+    """With a column such as `P Blue-Nevus` under the name that is looked for, `p_blue nevus`."""
+    names = [*(prefix + name.lower() for prefix in _PREFIXES for name in classes), *RULES.values()]
+    absent = {class_key(name): name for name in names if name not in table}
+    return table.rename(columns={own: absent.pop(class_key(own), own) for own in table if own not in names})
 
 
 def _other_classes(path: Path, table: pd.DataFrame, columns: list[str], prefix: str) -> list[str]:
@@ -171,7 +179,7 @@ def _scores(path: Path, cells: pd.DataFrame) -> np.ndarray:
 
 
 def _decisions(path: Path, cells: pd.Series, classes: Sequence[str]) -> np.ndarray:
-    indices = cells.str.lower().map({name.lower(): k for k, name in enumerate(classes)})
+    indices = cells.map(class_key).map({class_key(name): k for k, name in enumerate(classes)})
     if indices.isna().any():
         line = indices.isna().idxmax()
         raise InputError(

@@ -1,8 +1,10 @@
 """Plain rules for columns, tables and folders, and the questions where they do not settle it."""
 
 import pytest
+from PIL import Image
 
 from jaxlesion.data.catalog import read_catalog
+from jaxlesion.data.intake.details import read_details
 from jaxlesion.data.intake.files import find_images
 from jaxlesion.errors import InputError
 from jaxlesion.pipeline.config import load_config
@@ -26,6 +28,7 @@ def labelled(folder, **options):
             ["diagnosis", "label"],
             {"ignore": ["diagnosis"]},
         ),
+        ("image,label,Histology\na,x,x\nb,x,y\nc,y,\n", ["label", "Histology"], {"ignore": ["histology"]}),
         ("photo,file,label\na,c,x\nb,a,x\nc,b,y\n", ["photo", "file"], {"image": ["photo"]}),
         (
             "image,label,site,location\na,x,Bonn,arm\nb,x,Bonn,leg\nc,y,Ulm,leg\n",
@@ -50,6 +53,7 @@ def test_columns_that_differ_are_all_named(with_images, table, choices, answer):
         "image,x,y\na,X,\nb,x,\nc,,X\n",
         "image,x,y\na,yes,no\nb,yes,no\nc,no,yes\n",
         "image,target,label\na,0,x\nb,0,x\nc,1,y\n",
+        "image,label,histology,biopsy,reader\na,x,x,yes,y\nb,x,,no,y\nc,y,y,yes,x\n",
     ],
 )
 def test_tables_that_leave_no_doubt(with_images, table):
@@ -146,13 +150,15 @@ def test_two_levels_of_folders_are_a_question(with_images, folders, level):
 
 def test_every_file_is_accounted_for(with_images, inspected, capsys):
     names = ["x/a.jpg", "x/a_mask.png", "x/a_superpixels.png", "y/b", "y/.c.jpg", ".old/d.jpg", "run/roc.png"]
-    folder = with_images(names, {"scans.tar": "?", "y/._b.jpg": "?", "run/workdir.json": "{}"})
+    folder = with_images(names, {"scans.tar": "?", "x/IM1": "?", "y/._b.jpg": "?", "run/workdir.json": "{}"})
     found = inspected(folder)
-    assert (found["classes"], found["masks"], found["unused_files"]) == ({"x": 1, "y": 1}, 1, ["scans.tar"])
+    assert (found["classes"], found["masks"]) == ({"x": 1, "y": 1}, 1)
+    assert found["unused_files"] == ["scans.tar", "x/IM1"]
     assert found["left_out"] == {"superpixels or overlays": 1, "figures of a run": 1, "hidden images": 2}
     assert [file.id for file in find_images([folder])] == ["a", "b"]
     said = capsys.readouterr().err
-    assert all(name in said for name in ("a_mask.png", "a_superpixels.png", ".c.jpg", "d.jpg", "scans.tar"))
+    for name in ("a_mask.png", "a_superpixels.png", ".c.jpg", "d.jpg", "scans.tar", "IM1"):
+        assert name in said
 
 
 @pytest.mark.parametrize(
@@ -182,3 +188,70 @@ def test_inspect_finds_a_problem_exactly_when_a_run_would(with_images, inspected
         with pytest.raises(InputError) as raised:
             plan(config)
         assert str(raised.value) == problems[0]
+
+
+def labels_table(*labels):
+    return {"t.csv": "image,label\n" + "".join(f"{n},{own}\n" for n, own in zip("abc", labels, strict=True))}
+
+
+@pytest.mark.parametrize("other", ["blue_nevus", "Blue-Nevus", "blue\xa0nevus."])
+def test_a_class_is_one_however_its_words_are_joined(with_images, other):
+    assert read_catalog(with_images(JPEGS, labels_table("blue nevus", other, "y"))).labels.tolist() == [
+        0,
+        0,
+        1,
+    ]
+
+
+@pytest.mark.parametrize("labels", [("+ve", "-ve", "ve"), ("melanoma", "melanoma in situ", "non-melanoma")])
+def test_classes_that_are_only_alike_stay_apart(with_images, labels):
+    assert labelled(with_images(JPEGS, labels_table(*labels))) == list(labels)
+
+
+@pytest.mark.parametrize(
+    ("labels", "question"),
+    [
+        (("MEL", "melanoma", "nevus"), "'MEL' and 'melanoma' are names of one diagnosis"),
+        (("0", "1", "-1"), "'-1' may stand for images that have no label"),
+    ],
+)
+def test_classes_that_may_be_none_are_kept_only_if_named(with_images, labels, question):
+    folder = with_images(JPEGS, labels_table(*labels))
+    with pytest.raises(InputError, match=question):
+        read_catalog(folder)
+    assert labelled(folder, classes=labels) == list(labels)
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (",scan,finding\n0,a.jpg,x\n1,b.jpg,x\n2,c.jpg,y\n", 'columns.image="scan"'),
+        ("image,label\na,\nb,\nc,\n", r"image, label \(blank\)"),
+    ],
+)
+def test_a_table_that_gives_no_labels_says_why(with_images, table, message):
+    with pytest.raises(InputError, match=message):
+        read_catalog(with_images(JPEGS, {"t.csv": table}))
+
+
+def test_metadata_is_read_as_typed_and_unread_ages_are_named(with_images, capsys):
+    table = "image,label,age,sex,site\na,x,85+,F.,Lower\xa0leg\nb,x,40 y,female,lower leg\nc,y,n/a,M,\n"
+    folder = with_images(JPEGS, {"t.csv": table})
+    for details in (read_catalog(folder).details, read_details(folder / "t.csv", find_images([folder]), {})):
+        assert details.fillna({"age": -1, "site": ""}).to_numpy().tolist() == [
+            [-1, "female", "lower leg"],
+            [40, "female", "lower leg"],
+            [-1, "male", ""],
+        ]
+    note = "line 2: 1 ages are not a number of years, and are taken as not known: '85+'."
+    assert capsys.readouterr().err.count(note) == 2
+
+
+def test_a_class_in_other_formats_is_read_or_named(with_images, inspected):
+    folder = with_images(["x/a.jpg", "y/b.jfif"], {"y/c.jxl": b"\xff\x0a"})
+    Image.open(folder / "x/a.jpg").rotate(90).save(folder / "y/d.avif")
+    found = inspected(folder)
+    assert found["classes"] == {"x": 1, "y": 3}
+    assert [problem for problem in found["problems"] if "image, " in problem] == [
+        f"{folder}/y/c.jxl is a JPEG XL image, which is not read. Save it as JPEG or PNG, or remove it."
+    ]

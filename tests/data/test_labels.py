@@ -14,7 +14,7 @@ def read_labels(path):
 
 
 def read_groups(path):
-    return parse_groups(read_table(path), str(path), Index({}))
+    return parse_groups(read_table(path), str(path), Index({}), {})
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """What ties images together, and what is not known to."""
 
+import openpyxl
 import pandas as pd
 import pytest
 
@@ -163,3 +164,53 @@ def test_names_that_are_only_alike_are_not_copies(with_images):
 def test_copies_on_both_sides_of_a_given_split_are_refused(with_images, inspected):
     folder = with_images(["train/x/a_jpg.rf.01.jpg", "test/x/a_jpg.rf.02.jpg", "train/y/b.jpg"])
     assert "shares copies of one photograph between parts" in inspected(folder)["problems"][0]
+
+
+def test_merged_cells_group_their_rows(with_images):
+    folder, book = with_images([f"c{n}.jpg" for n in range(6)]), openpyxl.Workbook()
+    for row in [["patient", "image", "label"], *([f"P{n // 3}", f"c{n}", "ab"[n % 2]] for n in range(6))]:
+        book.active.append(row)
+    for cells in ("A2:A4", "A5:A7"):
+        book.active.merge_cells(cells)
+    book.save(folder / "t.xlsx")
+    assert read_catalog(folder).rows["group"].tolist() == ["c0"] * 3 + ["c3"] * 3
+
+
+@pytest.mark.parametrize("role", ["patient", "lesion"])
+@pytest.mark.parametrize("ditto", ["", '"', "same"])
+def test_an_id_that_is_written_once_for_several_rows_is_a_question(clinic, inspected, role, ditto):
+    folder = clinic(**{role: lambda n: ditto if n % 3 else f"N{n + 1}"})
+    [question] = inspected(folder)["problems"]
+    assert f"line 3: {role} is written once" in question
+    answered = inspected(folder, **{f"columns__{role}": role})
+    assert (answered["problems"], answered["leak"], question in answered["notes"]) == ([], None, True)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        dict(patient=lambda n: f"P{n}" if n % 3 == 1 else ""),
+        dict(patient=lambda n: "" if n % 3 == 2 else f"P{n // 3}"),
+        dict(patient=lambda n: "" if n % 3 else f"P{n}", sex=lambda n: "fm"[n % 2]),
+        dict(lesion=lambda n: "" if n % 3 else f"L{n}", label=lambda n: "ab"[n % 2]),
+        dict(lesion=lambda n: "" if n % 3 else f"L{n}", patient=lambda n: n // 3),
+    ],
+)
+def test_other_blanks_raise_no_question(clinic, inspected, columns):
+    assert inspected(clinic(**columns))["problems"] == []
+
+
+def test_a_patient_is_one_however_the_id_is_typed(with_images):
+    ids = ["P-07", "p7", "P 7", "P70", "1-12", "11-2"]
+    table = "image,label,patient\n" + "".join(f"{n},x,{own}\n" for n, own in zip("abcdef", ids, strict=True))
+    catalog = read_catalog(with_images([f"{n}.jpg" for n in "abcdef"], {"t.csv": table}))
+    assert (catalog.rows["group"].tolist(), catalog.patients) == (list("aaadef"), 4)
+
+
+@pytest.mark.parametrize(
+    ("path", "patients"),
+    [("patient{}_img{}", 8), ("PAT_{}_3_{}", 8), ("P{:03}/{}", 8), ("P{}0{}", None), ("patch{}_{}", None)],
+)
+def test_paths_that_name_patients(with_images, path, patients):
+    catalog = read_catalog(with_images([f"{'xy'[n // 8]}/{path.format(n // 2, n)}.jpg" for n in range(16)]))
+    assert (catalog.patients, catalog.rows["group"].nunique()) == (patients, patients or 16)

@@ -151,6 +151,34 @@ def test_a_further_column_is_a_class_if_the_scores_need_it_to_add_up(run):
         run(predictions=with_columns(short, wart=[0.5, 0, 0, 0]))
 
 
+def test_lesions_that_are_numbered_within_patients_stay_apart(run):
+    truth, patients, lesions = "image,label\na,MEL\nb,MEL\nc,NV\nd,NV\n", list("pqrs"), [1, 1, 1, 1]
+    for files in (
+        dict(truth=with_columns(truth, patient=patients, lesion=lesions)),
+        dict(truth=truth, groups=with_columns(truth, patient=patients, lesion=lesions)),
+        dict(truth=with_columns(truth, patient=patients), groups=with_columns(truth, lesion=lesions)),
+    ):
+        result = run(**files)
+        assert (result["lesions"], result["intervals"]) == (4, run()["intervals"])
+    notes = run(with_columns(truth, lesion=lesions, Chart=patients))["notes"]
+    assert "Lesion 1 has several labels" in notes[1]
+    assert notes[2].endswith("truth.csv, columns not read: Chart.")
+
+
+def test_files_without_a_header(run):
+    truth, guess = (
+        "".join(f"ISIC_{n},{v}\n" for n, v in enumerate(own)) for own in ("0101", [0.1, 0.9, 0.6, 0.7])
+    )
+    result = run(truth, guess)
+    assert (result["images"], result["accuracy"], result["macro_auc"]) == (4, 0.75, 1)
+
+
+def test_classes_match_however_their_words_are_joined(run):
+    truth = "image,label\na,blue nevus\nb,wart\n"
+    result = run(truth, "Image,Class,P Wart,P Blue_Nevus\na,blue\xa0nevus,0.6,0.4\nb,Wart,0.9,0.1\n")
+    assert (result["decision"], result["accuracy"], result["macro_auc"]) == ("class", 1, 1)
+
+
 def test_either_decision_of_predict_is_scored_with_one_auc(run):
     table = with_columns(GUESS.replace("MEL,NV", "p_MEL,p_NV"), **{"class": ["MEL", "NV", "NV", "NV"]})
     table = with_columns(table, balanced_class=["MEL", "MEL", "NV", "NV"])

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
@@ -20,6 +21,8 @@ _MARKS = dict.fromkeys(("true", "yes", "x", "\u2713", "\u2714"), "1") | dict.fro
 # One-hot columns may have mistakes, which are then reported. Columns with more than this are something else.
 _MOST_MISTAKES = 0.2
 _TRIAL_ROWS = 200
+_JOINER = re.compile(r"_|(?<=[^\W\d])-(?=[^\W\d])")
+_CLAIMS_TRUTH = re.compile(r"truth|true|^gt|gold|histo|patho|biops|final|confirm|correct|revis|reference")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,6 +70,8 @@ def read_classes(table: pd.DataFrame, named: Named, place: str) -> Classes | Non
         readings.append(_names(table, name))
     if not readings:
         return _one_hot(table, marks) if marks else None
+    if not readings[0].layout:
+        readings += _second_opinions(free, readings[0])
     if not all(_agree(readings[0], other) for other in readings[1:]):
         choices = [",".join(as_written(table, reading.cells)) for reading in readings]
         listed = (" and " if any("," in choice for choice in choices) else ", ").join(choices)
@@ -89,7 +94,9 @@ def spellings(names: Iterable[str]) -> dict[str, str]:
 
 
 def class_key(name: str) -> str:
-    return plain_number(" ".join(unicodedata.normalize("NFKC", name).split())).casefold()
+    """The same for `Blue nevus`, `blue_nevus` and `blue-nevus.`, but not for `+ve` and `-ve`."""
+    words = _JOINER.sub(" ", unicodedata.normalize("NFKC", name)).split()
+    return plain_number(" ".join(words).removesuffix(".")).casefold()
 
 
 def in_order(classes: Iterable[str]) -> tuple[str, ...]:
@@ -113,6 +120,18 @@ def holds_predictions(table: pd.DataFrame) -> bool:
     scores = numbers(table.iloc[:100, 1:])
     fractional = ((scores > 0) & (scores < 1)).any(axis=1) & ((scores >= 0) & (scores <= 1)).all(axis=1)
     return 2 * fractional.sum() > len(scores)
+
+
+def _second_opinions(table: pd.DataFrame, first: Classes) -> list[Classes]:
+    """The columns, such as `histology`, that are named as the truth and give a row another of its classes."""
+    keys, found = first.names.map(class_key), []
+    for column in filter(_CLAIMS_TRUTH.search, table):
+        own = table[column].map(class_key)
+        shared = own.isin(set(keys) - {""}) & (keys != "")
+        # Beside classes that are numbers, a column of 0 and 1 is as likely to say whether a test was made.
+        if (own != keys)[shared & ~own.str.isdecimal()].any():
+            found.append(_names(table, column))
+    return [reading for reading in found if reading.cells != first.cells]
 
 
 def _agree(first: Classes, second: Classes) -> bool:

@@ -6,6 +6,7 @@ import pandas as pd
 
 from jaxlesion.data.intake.diagnoses import term
 from jaxlesion.data.intake.ids import plain_number
+from jaxlesion.errors import some
 
 IMAGE_COLUMNS = (
     *("image", "image_id", "isic_id", "image_name", "image_file", "image_filename", "image_path"),
@@ -84,6 +85,12 @@ def as_written(table: pd.DataFrame, columns: Iterable[str]) -> list[str]:
     """The columns' names in the file's own letter case."""
     spelled = table.attrs.get("spelled", {})
     return [spelled.get(column, column) for column in columns]
+
+
+def listed(table: pd.DataFrame, most: int) -> str:
+    """The columns, for a message."""
+    blank = (table == "").all() & (len(table) > 0)
+    return some((f"{column} (blank)" if blank[column] else column for column in table), most)
 
 
 def _letters(name: str) -> str:

@@ -11,6 +11,7 @@ from jaxlesion.data.intake.ids import Index
 from jaxlesion.data.intake.labels import Listing, disagreements, matched_listing
 from jaxlesion.data.intake.tables import read_table
 from jaxlesion.errors import InputError, some
+from jaxlesion.runtime.progress import say
 
 DETAILS = ("age", "sex", "site")
 
@@ -19,13 +20,30 @@ _OLDEST = 120
 
 
 def _parsed(table: pd.DataFrame, named: Named) -> pd.DataFrame:
-    age, sex, site = (cells(table, role, named).str.lower() for role in DETAILS)
-    number = age.str.normalize("NFKC").str.replace(r"\s*y[a-z]*$", "", regex=True).str.replace(",", ".")
+    age, sex, site = (_plain(cells(table, role, named)) for role in DETAILS)
+    number = age.str.replace(r"\s*y[a-z]*$", "", regex=True).str.replace(",", ".")
     years = pd.to_numeric(number, "coerce").astype(float)
     rows = pd.DataFrame(
         {"age": years.where(years.between(0, _OLDEST)), "sex": sex.replace(_SEXES), "site": site}
     )
     return rows.mask(rows == "")
+
+
+def _plain(typed: pd.Series) -> pd.Series:
+    spaced = typed.str.normalize("NFKC").str.replace(r"\s+", " ", regex=True)
+    return spaced.str.lower().str.removesuffix(".")
+
+
+def unread_ages(listing: Listing) -> list[str]:
+    """A note, if some ages are given and cannot be read."""
+    typed = cells(listing.table, "age", listing.named)
+    unread = typed[(typed != "") & _parsed(listing.table, listing.named)["age"].isna()]
+    if unread.empty:
+        return []
+    return [
+        f"{listing.place}, line {listing.lines_of(unread.index)[0]}: {len(unread):,} ages are not a "
+        f"number of years, and are taken as not known: {some(map(repr, unread.unique()))}."
+    ]
 
 
 def gather_details(listings: Iterable[Listing]) -> pd.DataFrame:
@@ -66,6 +84,8 @@ def read_details(path: Path, files: Sequence[ImageFile], named: Named) -> pd.Dat
         raise InputError(
             f"{path} names none of the images, such as {some(ids)}. Put them in a column `image`."
         )
+    for note in unread_ages(listing):
+        say(note)
     rows = _parsed(table, named).assign(image=listing.images, place=str(path))[listing.images.isin(ids)]
     for name in DETAILS:
         if problems := disagreements(rows.dropna(subset=name), "image", name):

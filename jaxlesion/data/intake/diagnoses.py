@@ -1,7 +1,7 @@
 """Diagnoses in words, as ISIC's classes. A term is looked up whole: `Epidermal nevus` is no nevus."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from jaxlesion.data.published import UNKNOWN
 
@@ -61,6 +61,17 @@ _MIXED_GROUPS = frozenset(
 )
 _BROAD = "benign|malignant|cancer|normal|healthy|common nevus|atypical nevus|ack|nev|sek|sk|not melanoma"
 _DIAGNOSES = frozenset((*HAM_TERMS, *_ARCHIVE_TERMS, *map(term, _BROAD.split("|")))) - {"other", "unk"}
+_SYNONYMS = _lookup(
+    {
+        "MEL": "melanoma|malignant melanoma",
+        "NV": "nevus|nevi|naevus|naevi|nev|melanocytic nevus|melanocytic nevi|melanocytic naevus",
+        "BCC": "basal cell carcinoma",
+        "SCC": "squamous cell carcinoma",
+        "AK": f"ack|{_ACTINIC}",
+        "SK": "sek|seborrheic keratosis|seborrhoeic keratosis|seborrheic keratoses",
+        "DF": "dermatofibroma",
+    }
+)
 _NO_CLASS = re.compile(
     "unknown|notknown|unlabell?ed|nolabel|unsorted|unclassified|undiagnosed|missing|pending|tbd|todo|tolabel"
 )
@@ -68,6 +79,13 @@ _NO_CLASS = re.compile(
 
 def is_diagnosis(words: str) -> bool:
     return term(words) in _DIAGNOSES
+
+
+def synonyms(names: Iterable[str]) -> list[str]:
+    """The first of these that are names of one diagnosis, such as `MEL` and `melanoma`."""
+    meanings = {name: _SYNONYMS[term(name)] for name in names if term(name) in _SYNONYMS}
+    alike = ([name for name in meanings if meanings[name] == meaning] for meaning in meanings.values())
+    return next((own for own in alike if own[1:]), [])
 
 
 def is_no_class(words: str) -> bool:

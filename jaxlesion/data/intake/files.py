@@ -112,7 +112,10 @@ def find_images(inputs: Sequence[Path]) -> list[ImageFile]:
             found.append(Source(path))
             continue
         own = list_contents(path)
-        unread = [source for source in own.others if not is_table(source) or source.suffix == ".parquet"]
+        # Parquet files may hold images, and a file with no extension may be one that is damaged.
+        unread = [
+            source for source in own.others if not is_table(source) or source.suffix in (".parquet", "")
+        ]
         rest = {"masks": own.masks, **own.passed_over, "files in no known image format": unread}
         if not own.images:
             raise InputError(

@@ -1,10 +1,10 @@
-"""Classes, patients and lesions that are given by the folders in which images lie."""
+"""Classes, patients and lesions that are given by the paths of images."""
 
 import collections
 import functools
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -20,6 +20,8 @@ from jaxlesion.errors import InputError, some
 _NUMBERED_CLASS = re.compile(r"(class|label|grade|type|stage|category)?[\W_]*\d{1,2}", re.IGNORECASE)
 _CONTAINER = re.compile(r"data|dataset|images?|imgs?|photos|pictures|jpe?g|png|files", re.IGNORECASE)
 _PATIENT = re.compile(r"(patient|pat|pt|subject|participant|mrn)[\W_]*(id|no)?[\W_]*0*(\d+)", re.IGNORECASE)
+# Cameras name their files so too, and a few such folders are as likely to be parts.
+_SHORT_PATIENT, _FEWEST_SHORT = re.compile(r"(p)([\W_]*)0*(\d+)", re.IGNORECASE), 8
 _LESION = re.compile(r"lesion[\W_]*\d+", re.IGNORECASE)
 
 Folders = tuple[str, ...]
@@ -54,17 +56,25 @@ def folder_labels(root: Path, files: Sequence[ImageFile], level: int = 0) -> Lab
     return Labels("folders", in_order(table["label"]), table)
 
 
-def folder_ids(root: Path, files: Iterable[ImageFile]) -> pd.DataFrame:
-    """`image`, `lesion` and `patient` for the images in folders such as `patient_12/lesion 2`."""
+def folder_ids(root: Path, files: Collection[ImageFile]) -> pd.DataFrame:
+    """`image`, `lesion` and `patient` for images such as `patient_12/lesion 2/a.jpg` or `pat12_a.jpg`."""
+    short = {name for file in files for name in file.folders(root) if _SHORT_PATIENT.fullmatch(name)}
+    patterns = [_PATIENT, _SHORT_PATIENT][: 1 + (len(short) >= _FEWEST_SHORT)]
 
     @functools.cache
     def ids(path: Folders) -> tuple[str, str]:
-        patients = [match[3] for name in path if (match := _PATIENT.fullmatch(name))]
+        patients = [match[3] for name in path for own in patterns if (match := own.fullmatch(name))]
         # Each class or patient may number its lesions from 1.
         lesions = ["/".join(path[: end + 1]) for end, name in enumerate(path) if _LESION.fullmatch(name)]
         return "".join(lesions[-1:]), "".join(patients[-1:])
 
-    rows = [(file.id, *own) for file in files if any(own := ids(file.folders(root)))]
+    rows = []
+    for file in files:
+        lesion, patient = ids(file.folders(root))
+        if not patient and (match := _PATIENT.match(file.name)):
+            patient = match[3]
+        if lesion or patient:
+            rows.append((file.id, lesion, patient))
     return pd.DataFrame(rows, columns=["image", "lesion", "patient"], dtype=str)
 
 

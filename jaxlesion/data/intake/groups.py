@@ -1,5 +1,6 @@
 """Which images must stay together in a split."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -23,6 +24,9 @@ def within_patients(ids: pd.DataFrame) -> pd.DataFrame:
     The patient is then part of every lesion's name, and such an id says nothing without a patient.
     """
     lesion, patient = (ids[role].mask(ids[role] == "") for role in ("lesion", "patient"))
+    spelled: dict[tuple[str, ...], str] = {}
+    patient = patient.map({own: spelled.setdefault(_parts(own), own) for own in patient.dropna().unique()})
+    patient = patient.astype(lesion.dtype)
     patient = patient.fillna(patient.groupby(ids["image"]).transform("first"))
     # An image that two tables give different patient ids still has one patient.
     shared = patient.groupby(ids["image"]).transform("first").groupby(lesion).transform("nunique") > 1
@@ -31,6 +35,11 @@ def within_patients(ids: pd.DataFrame) -> pd.DataFrame:
     else:
         patient = patient.fillna(patient.groupby(lesion).transform("first"))
     return ids.assign(lesion=lesion.fillna(""), patient=patient.fillna(""))
+
+
+def _parts(patient: str) -> tuple[str, ...]:
+    """The same for `P-07`, `P 7` and `P7`. To join two patients costs little, and to part one leaks."""
+    return tuple(part.lstrip("0") for part in re.findall(r"\d+|[^\W\d_]+", patient))
 
 
 def connect(links: pd.DataFrame) -> pd.Series:

@@ -15,6 +15,7 @@ from jaxlesion.data.intake.columns import (
     candidates,
     find_column,
     keys,
+    listed,
 )
 from jaxlesion.data.intake.groups import within_patients
 from jaxlesion.data.intake.ids import Index, distinct_ids, image_id, parse_name
@@ -107,14 +108,14 @@ def own_listing(table: pd.DataFrame, place: str) -> Listing:
     return Listing(table, place, {}, found[0], paths.map(distinct_ids(paths)).astype(str))
 
 
-def with_header(table: pd.DataFrame, known: Index) -> pd.DataFrame:
-    """A table of images and labels whose first row was taken for its header, with that row put back."""
+def with_header(table: pd.DataFrame, known: Index, second: str = "label") -> pd.DataFrame:
+    """A table of images and one more column, with the row put back that was taken for its header."""
     first = as_written(table, table.columns)
     if len(first) != 2 or candidates(table, "image", {}) or not names_an_image(first[0], known):
         return table
     line = table.index[0] - 1 if len(table) else 1
     rows = pd.DataFrame([first, *table.to_numpy().tolist()], [line, *table.index], dtype=str)
-    return rows.set_axis(["image", "label"], axis=1)
+    return rows.set_axis(["image", second], axis=1)
 
 
 def names_an_image(cell: str, known: Index) -> bool:
@@ -215,22 +216,31 @@ def require_labels(listing: Listing) -> Labels:
     """Raises on the first kind of problem."""
     parsed = parse_labels(listing)
     if parsed is None:
-        raise InputError(f"{listing.place} has the columns {some(listing.table.columns, 12)}. {TRUTH_FORMS}")
+        raise InputError(f"{listing.place} has the columns {listed(listing.table, 12)}. {TRUTH_FORMS}")
     labels, problems = parsed
     if problems := problems + disagreements(labels.rows.assign(place=listing.place), "image", "label"):
         raise InputError(problems[0])
     return labels
 
 
-def parse_groups(table: pd.DataFrame, place: str, known: Index) -> dict[str, str]:
-    """Each image's patient, or else its lesion, or else the image itself."""
+def parse_groups(
+    table: pd.DataFrame, place: str, known: Index, patients: Mapping[str, str]
+) -> dict[str, str]:
+    """Each image's patient, or else its lesion, or else the image itself.
+
+    `patients` are those that another table gives, within whom this one may number its lesions.
+    """
     listing = matched_listing(table, place, {}, known)
     if not (listing and (candidates(table, "lesion", {}) or candidates(table, "patient", {}))):
         raise InputError(
             f"{place} has the columns {some(table.columns, 12)}. "
             "A table of lesions needs an image column (such as image or image_id), and lesion or patient."
         )
-    rows = _with_groups(listing.ids[listing.images != ""])
+    rows = listing.ids[listing.images != ""]
+    if (rows["patient"] == "").all():
+        numbered = within_patients(rows.assign(patient=[patients.get(image, "") for image in rows["image"]]))
+        rows = rows.assign(lesion=numbered["lesion"])
+    rows = _with_groups(rows)
     rows["lesion"] = rows["group"]
     named = rows[rows["lesion"] != ""].drop_duplicates(["image", "lesion"])
     if problems := disagreements(named.assign(place=place), "image", "lesion"):

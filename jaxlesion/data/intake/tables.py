@@ -101,10 +101,15 @@ def _only_table(path: Path) -> Source:
 def _find_header(rows: Rows, named: Sequence[str]) -> tuple[int, tuple[int, int]]:
     """The line and rank of the first row near the top that names the most known columns, or is fullest."""
     ranks = {
-        line: (len(find_columns(filter(None, cells), [*named, *_KNOWN])), sum(map(bool, cells)))
+        line: (len(find_columns(filter(None, cells), [*named, *_KNOWN])), _filled(cells))
         for line, cells in itertools.islice(rows.items(), _TITLE_ROWS)
     }
     return max(ranks.items(), key=lambda item: item[1], default=(0, (0, 0)))
+
+
+def _filled(cells: Sequence[str]) -> int:
+    """pandas and R write row numbers under no name, which must not count against a header."""
+    return len(cells) if cells[2:] and all(cells[1:]) else sum(map(bool, cells))
 
 
 def _workbook_rows(source: Source, named: Sequence[str]) -> Rows:

@@ -10,7 +10,7 @@ from jaxlesion.data import published
 from jaxlesion.data.images import ImageFile
 from jaxlesion.data.intake import filters, given, labels, roles
 from jaxlesion.data.intake.classes import in_order, spellings
-from jaxlesion.data.intake.columns import find_column
+from jaxlesion.data.intake.columns import find_column, listed
 from jaxlesion.data.intake.folders import contradicted, folder_labels
 from jaxlesion.data.intake.labels import Labels, Listing
 from jaxlesion.data.intake.listings import Tables, find_listings
@@ -242,7 +242,7 @@ def _recognise(table: Labels) -> str:
 
 def _no_truth(folder: Path, tables: Tables) -> str:
     seen = "".join(
-        f" {s.name} has the columns {some(table.columns, 30)}." for s, table in list(tables.read.items())[:5]
+        f" {s.name} has the columns {listed(table, 30)}." for s, table in list(tables.read.items())[:5]
     )
     return (
         f"{folder} holds no table of labels, and no folder for each class.{seen} {labels.TRUTH_FORMS} "
