@@ -14,5 +14,5 @@ def get_config() -> ConfigDict:
     config = jaxlesion.load_config("ham_quick")
     config.data.name = "custom"
     config.train.epochs = 12
-    config.train.learning_rate = {"mobilenet_v2": 1e-3, "resnet18": 3e-3}
+    config.train.learning_rate.update(mobilenet_v2=1e-3, resnet18=3e-3)
     return config

@@ -1,8 +1,8 @@
-"""Our best recipe on HAM10000: MobileNetV2 and ConvNeXt-Tiny, with both papers' methods.
+"""The longer recipe on HAM10000: MobileNetV2 and ConvNeXt-Tiny, with both papers' methods.
 
     python -m jaxlesion.main --config=configs/ham.py [--config.data.dir=DIR]
 
-Takes about an hour on 2 cores. BENCHMARKS.md has the scores, and the trials that chose the settings.
+Takes an hour or more on 2 cores.
 """
 
 from ml_collections import ConfigDict
@@ -15,8 +15,8 @@ def get_config() -> ConfigDict:
     config.members = ("mobilenet_v2", "convnext_tiny")
     config.data.size = 160
     config.train.epochs = 5
-    config.train.learning_rate = {"mobilenet_v2": 2e-3, "convnext_tiny": 3e-4}
-    config.train.head_rate = {"mobilenet_v2": 1.0, "convnext_tiny": 10.0}
-    config.train.frozen_stages = {"mobilenet_v2": 2, "convnext_tiny": 3}
-    config.evaluate.lean = 0.5
+    config.train.learning_rate["convnext_tiny"] = 3e-4
+    config.train.head_rate["convnext_tiny"] = 10.0
+    config.train.frozen_stages["convnext_tiny"] = 3
+    config.evaluate.logit_adjustment = 0.5
     return config

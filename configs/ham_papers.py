@@ -2,7 +2,7 @@
 
     python -m jaxlesion.main --config=configs/ham_papers.py [--config.split.by=image --workdir=DIR]
 
-BENCHMARKS.md has the scores, and every difference from the papers.
+BENCHMARKS.md has every difference from the papers.
 """
 
 from ml_collections import ConfigDict
@@ -14,10 +14,10 @@ def get_config() -> ConfigDict:
     config = jaxlesion.load_config("ham_quick")
     config.data.size = 96
     config.split.shares = (0.7, 0.1, 0.0, 0.2)
-    config.train.epochs = {"mobilenet_v2": 3, "resnet18": 2}
+    config.train.epochs = {"mobilenet_v2": 3, "resnet18": 2, "*": 2}
     config.localize.steps = 800
     # Paper A's reach, as a share of the image.
-    config.shifting.update(rho=10, stride=1, turns=False)
+    config.shifting.update(rho=10, stride=1, flips_and_rotations=False)
     config.whale.update(switch=0.4, smoothing=0.0, controls=False)
-    config.evaluate.update(rule="accuracy", lean=0.0, details=0.0)
+    config.evaluate.update(rule="accuracy", logit_adjustment=0.0, metadata=0.0)
     return config

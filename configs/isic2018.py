@@ -17,5 +17,5 @@ def get_config() -> ConfigDict:
     config.split.shares = (1.0, 0.0, 0.0, 0.0)
     config.localize.enabled = False
     config.whale.enabled = False
-    config.evaluate.details = 0.0
+    config.evaluate.metadata = 0.0
     return config

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from jaxlesion.errors import InputError, Stopped
-from jaxlesion.pipeline.settings import METHODS, SHIFT_MODES
 from jaxlesion.runtime import stopping
 
 _OVERRIDE = "--config."
@@ -54,12 +53,23 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="files, folders or zips")
     for sub in (predict, segment, export):
         sub.add_argument("--model", required=True, help="a run's workdir, or an export")
+        sub.add_argument(
+            "--backbone",
+            dest="backbones",
+            action="append",
+            default=[],
+            metavar="FILE.py:NAME",
+            help="each of your own that the model was trained with",
+        )
     predict.add_argument("--output", required=True, type=Path, help="the CSV file to write")
-    predict.add_argument("--details", type=Path, metavar="TABLE", help="each image's age, sex or site")
+    predict.add_argument("--metadata", type=Path, metavar="TABLE", help="each image's age, sex or site")
+    predict.add_argument("--details", type=Path, help=argparse.SUPPRESS)
     predict.add_argument("--format", choices=("table", "isic"), default="table")
     for sub in (predict, export):
-        sub.add_argument("--shifts", choices=SHIFT_MODES, help="use the shift ensemble, in this mode")
-        sub.add_argument("--method", choices=METHODS, help="default: the run's final method")
+        sub.add_argument("--shifts", help="use the shift ensemble in this mode: adaptive, all or none")
+        sub.add_argument(
+            "--method", help="one that the run fitted; your own as FILE.py:NAME (default: its final one)"
+        )
     for sub in (segment, export):
         sub.add_argument("--output", required=True, type=Path, help="the folder to write into")
     for sub in (run, predict, segment, export):
@@ -68,7 +78,7 @@ def _parser() -> argparse.ArgumentParser:
         )
     segment.add_argument("--outlines", action="store_true", help="also draw each outline on its image")
 
-    score = command("score", "Measure predictions against the truth.", json=True)
+    score = command("score", "Score predictions against the truth.", json=True)
     score.add_argument("truth", type=Path)
     score.add_argument("predictions", type=Path)
     score.add_argument("--groups", type=Path, help="a table that gives each image's lesion")
@@ -80,7 +90,7 @@ def _parser() -> argparse.ArgumentParser:
         help="which column of `predict` to score",
     )
 
-    benchmark = command("benchmark", "Time jaxlesion beside its peers.", json=True)
+    benchmark = command("benchmark", "Time jaxlesion beside other libraries.", json=True)
     benchmark.add_argument(
         "cases",
         nargs="*",

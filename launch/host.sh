@@ -12,7 +12,7 @@ case ${1:-} in
   setup)
     # A TPU VM's own Python is too old, so uv fetches one.
     run python3 -m pip install --quiet --upgrade --target "$root/.uv" uv
-    run "$root/.uv/bin/uv" venv --allow-existing --python 3.12 "$root/.venv"
+    run "$root/.uv/bin/uv" venv --allow-existing --python "$(cat "$root/.python-version")" "$root/.venv"
     run "$root/.uv/bin/uv" pip install --compile-bytecode --python "$root/.venv/bin/python" --editable "$root" "jax[tpu]"
     ;;
   run)

@@ -7,14 +7,14 @@ set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=${VENV:-$root/.venv}
-python=${PYTHON:-python3}
+python=${PYTHON:-python$(cat "$root/.python-version")}
 extras=${EXTRAS:-test}
 stamp=$venv/installed-$extras.toml
 
 if ! cmp -s "$root/pyproject.toml" "$stamp"; then
   echo "Setting up $venv" >&2
   if [ ! -x "$venv/bin/python" ]; then
-    "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11) and "jaxlesion needs Python 3.11 or newer. Name one with PYTHON=.")'
+    "$python" -c 'import sys; sys.exit(sys.version_info < (3, 14) and "jaxlesion needs Python 3.14 or newer. Name one with PYTHON=.")'
     "$python" -m venv "$venv"
   fi
   # uv installs these packages in seconds, where pip takes minutes.

@@ -61,7 +61,7 @@ setup() {
   scratch=$(mktemp -d)
   trap 'rm -rf "$scratch"' EXIT
   run tar -czf "$scratch/jaxlesion.tgz" -C "$root" --exclude=__pycache__ \
-    jaxlesion configs launch pyproject.toml README.md LICENSE
+    jaxlesion configs launch .python-version pyproject.toml README.md LICENSE
   run gcloud compute tpus tpu-vm scp "$scratch/jaxlesion.tgz" "$TPU_NAME:" "${place[@]}" --worker=all
   on_all "mkdir -p jaxlesion && tar -xzf jaxlesion.tgz -C jaxlesion && jaxlesion/launch/host.sh setup"
 }

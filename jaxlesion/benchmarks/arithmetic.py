@@ -5,11 +5,11 @@ import math
 import jax
 import numpy as np
 
-from jaxlesion.ops import winograd
-from jaxlesion.ops.convolution import Convolution
-from jaxlesion.ops.operation import plain_xla
-from jaxlesion.shifting.graph import Graph, Node, flatten
-from jaxlesion.shifting.stages import uses_winograd
+from jaxlesion.kernels import winograd
+from jaxlesion.kernels.convolution import Convolution
+from jaxlesion.kernels.operation import plain_xla
+from jaxlesion.kernels.sharing.graph import Graph, Node, flatten
+from jaxlesion.kernels.sharing.stages import uses_winograd
 from jaxlesion.shifting.views import Apply, on_cpu, plan
 
 

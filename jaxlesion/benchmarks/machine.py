@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,20 +15,18 @@ from jaxlesion.benchmarks.timing import timed
 from jaxlesion.runtime import process
 from jaxlesion.shifting.views import on_cpu
 
-Result = TypeVar("Result")
 
-
-def _inside(work: Callable[[], Result], platform: str | None) -> Result:
+def _inside[Result](work: Callable[[], Result], platform: str | None) -> Result:
     process.keep_freed_memory()
-    # JAX would otherwise take the GPU's memory from the peers.
+    # JAX would otherwise take the GPU's memory from the baselines.
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     jax.config.update("jax_platforms", platform)
     jax.config.update("jax_enable_compilation_cache", False)
     return work()
 
 
-def fresh(work: Callable[[], Result], platform: str | None = "cpu") -> Result:
-    """Runs `work`, which must pickle, with nothing compiled and no peer's memory held."""
+def fresh[Result](work: Callable[[], Result], platform: str | None = "cpu") -> Result:
+    """Runs `work`, which must pickle, with nothing compiled and no baseline's memory held."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_inside, work, platform).result()
 

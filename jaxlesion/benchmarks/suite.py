@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from jaxlesion.benchmarks import lattice, training
+from jaxlesion.benchmarks.cases import lattice, training
 from jaxlesion.benchmarks.machine import fresh
 from jaxlesion.benchmarks.timing import Row
 
@@ -46,50 +46,50 @@ class Suite:
             yield fresh(functools.partial(self._localization, size))
 
     def selection(self) -> Iterator[list[Row]]:
-        from jaxlesion.benchmarks import selection
+        from jaxlesion.benchmarks.cases import selection
 
         yield selection.run(self._features(), mealpy=self.mealpy, peer_iterations=self.peer_iterations)
 
     def subsets(self) -> Iterator[list[Row]]:
-        from jaxlesion.benchmarks.selection_quality import quality
+        from jaxlesion.benchmarks.cases.selection_quality import quality
 
         yield [{"case": "subsets", **quality(self._features())}]
 
     def preparation(self) -> Iterator[list[Row]]:
-        from jaxlesion.benchmarks import preparation
+        from jaxlesion.benchmarks.cases import preparation
 
         for folder in dict.fromkeys([None, self.data]):
             yield fresh(functools.partial(preparation.run, folder, max(self.sizes or SIZES), self.images))
 
     def startup(self) -> Iterator[list[Row]]:
-        from jaxlesion.benchmarks import startup
+        from jaxlesion.benchmarks.cases import startup
 
         yield startup.run(self.data)
 
     def prediction(self) -> Iterator[list[Row]]:
-        from jaxlesion.benchmarks import prediction
+        from jaxlesion.benchmarks.cases import prediction
 
         yield prediction.run(self._run())
 
     def recovery(self) -> Iterator[list[Row]]:
-        from jaxlesion.benchmarks import recovery
+        from jaxlesion.benchmarks.cases import recovery
 
         yield [recovery.run()]
 
     def size(self) -> Iterator[list[Row]]:
-        from jaxlesion.benchmarks import size
+        from jaxlesion.benchmarks.cases import size
 
         assert self.data
         yield size.run(self.data)
 
     def scaling(self) -> Iterator[list[Row]]:
-        from jaxlesion.benchmarks import scaling
+        from jaxlesion.benchmarks.cases import scaling
 
         for name in self.networks or scaling.USUAL:
             yield [fresh(functools.partial(scaling.run, name, max(self.sizes or SIZES)))]
 
     def coverage(self) -> Iterator[list[Row]]:
-        from jaxlesion.benchmarks import coverage
+        from jaxlesion.benchmarks.cases import coverage
 
         for scenario in coverage.SCENARIOS:
             yield [coverage.run(scenario)]
@@ -119,23 +119,24 @@ class Suite:
         ]
 
     def _run(self) -> Any:
-        from jaxlesion.benchmarks.stored import open_run
+        from jaxlesion.benchmarks.inputs.stored import open_run
 
         return open_run(self.model or DEFAULT_MODEL, self.data)
 
     def _adaptive(self) -> list[Row]:
-        from jaxlesion.benchmarks import adaptive
+        from jaxlesion.benchmarks.cases import adaptive
 
         return adaptive.run(self._run(), self.images, compile=self.compile)
 
     def _localization(self, size: int) -> list[Row]:
-        from jaxlesion.benchmarks import drawn, localization, stored
+        from jaxlesion.benchmarks.cases import localization
+        from jaxlesion.benchmarks.inputs import drawn, stored
 
         inputs = stored.localizer(self._run(), self.images) if self.model else drawn.drawn(size, self.images)
         return localization.run(*inputs)
 
     def _features(self) -> dict | None:
-        from jaxlesion.benchmarks.stored import fused_parts
+        from jaxlesion.benchmarks.inputs.stored import fused_parts
 
         return fused_parts(self._run()) if self.model else None
 

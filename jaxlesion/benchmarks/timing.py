@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from jaxlesion.runtime.progress import bar
 
 OURS = "jaxlesion"
 Row = dict[str, Any]
-Key = TypeVar("Key")
 # A contender this many times slower than the best two is not timed again.
 _HOPELESS = 3
 
@@ -22,7 +21,7 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - start, result
 
 
-def race(
+def race[Key](
     title: str, contenders: Mapping[Key, Callable], rounds: int, budget: float = math.inf
 ) -> tuple[dict[Key, float], dict[Key, Any]]:
     """Each contender's best time and first result. They take turns, so a slow spell falls on all alike.
@@ -69,7 +68,7 @@ def rows(
     gap: Callable[[Any, Any], float] = difference,
     **figures: Any,
 ) -> list[Row]:
-    """A row for each peer. It `agrees` if the `gap` between its result and ours is within the tolerance."""
+    """A row for each baseline. It `agrees` if the `gap` from our result is within the tolerance."""
     gaps = {peer: gap(results[OURS], results[peer]) for peer in seconds if peer != OURS}
     return [
         row(case, work, seconds[OURS], peer, seconds[peer], difference=g, agrees=g <= tolerance, **figures)

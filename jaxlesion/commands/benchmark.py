@@ -1,11 +1,11 @@
-"""`benchmark`: our time, each peer's time and the ratio, from one run."""
+"""`benchmark`: our time, each baseline's time and the ratio, from one run."""
 
 import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxlesion.benchmarks import peers
+from jaxlesion.benchmarks.baselines import installed
 from jaxlesion.errors import InputError, some
 from jaxlesion.reporting import benchmark_page
 from jaxlesion.reporting.benchmark import show
@@ -18,20 +18,20 @@ if TYPE_CHECKING:
 USUAL = ("lattice", "adaptive", "training", "localization", "selection", "preparation", "startup")
 CASES = (*USUAL, "prediction", "subsets", "recovery", "size", "scaling", "coverage", "gpu")
 _NEEDS = {
-    "adaptive": peers.ALL,
-    "training": peers.PYTORCH,
+    "adaptive": installed.ALL,
+    "training": installed.PYTORCH,
     "localization": ("skimage",),
     "preparation": ("torchvision",),
-    "gpu": peers.PYTORCH,
+    "gpu": installed.PYTORCH,
 }
 
 
-def _obstacle(case: str, suite: "Suite") -> str | None:
+def _obstacle(case: str, suite: Suite) -> str | None:
     from jaxlesion.benchmarks import machine
     from jaxlesion.benchmarks.suite import DEFAULT_MODEL, has_gpu
 
-    if absent := peers.missing(_NEEDS.get(case, ())):
-        return f"needs {', '.join(absent)}. {peers.INSTALL}"
+    if absent := installed.missing(_NEEDS.get(case, ())):
+        return f"needs {', '.join(absent)}. {installed.INSTALL}"
     if case in ("adaptive", "prediction") and not (suite.model or DEFAULT_MODEL).exists():
         return "needs a trained model. Run configs/ham_quick.py, and name its workdir with --model."
     if case == "size" and not suite.data:
@@ -42,7 +42,8 @@ def _obstacle(case: str, suite: "Suite") -> str | None:
 
 
 def _check_networks(cases: Sequence[str], networks: Sequence[str]) -> None:
-    from jaxlesion.benchmarks import training, unseen
+    from jaxlesion.benchmarks.cases import training
+    from jaxlesion.benchmarks.inputs import unseen
 
     named = [name for joined in networks for name in joined.split("+")]
     for case, wanted, known in (
@@ -56,7 +57,7 @@ def _check_networks(cases: Sequence[str], networks: Sequence[str]) -> None:
 
 
 def benchmark(cases: Sequence[str], *, as_json: bool, update: Path | None, **flags: Any) -> int:
-    """The status is 1 if a peer's result disagrees with ours."""
+    """The status is 1 if a baseline's result disagrees with ours."""
     if unknown := [case for case in cases if case not in CASES]:
         raise InputError(f"There is no benchmark case {some(unknown)}. The cases are {', '.join(CASES)}.")
     if (
@@ -82,8 +83,8 @@ def benchmark(cases: Sequence[str], *, as_json: bool, update: Path | None, **fla
             raise InputError(f"The {case} case {reason}")
         if reason:
             say(f"Skipping the {case} case: it {reason}")
-    if "lattice" in obstacles and (absent := peers.missing()):
-        say(f"Without {', '.join(absent)}, the lattice's only peer is plain XLA. {peers.INSTALL}")
+    if "lattice" in obstacles and (absent := installed.missing()):
+        say(f"Without {', '.join(absent)}, the lattice's only baseline is plain XLA. {installed.INSTALL}")
     rows = []
     for case in [case for case, reason in obstacles.items() if not reason]:
         for measured in getattr(suite, case)():

@@ -1,16 +1,15 @@
 """`export`: a model to take elsewhere."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from jaxlesion.commands.opening import open_model
 from jaxlesion.errors import InputError
-from jaxlesion.runtime import process, stopping
+from jaxlesion.runtime import stopping
 from jaxlesion.runtime.files import require_writable, write_json
 from jaxlesion.runtime.outputs import Outputs
 from jaxlesion.runtime.progress import say
-
-if TYPE_CHECKING:
-    from jaxlesion.pipeline.model import Model
 
 WEIGHTS, CARD, PROGRAM = "model.safetensors", "model.json", "predictor.jaxexport"
 _KIND = "jaxlesion model"
@@ -18,16 +17,29 @@ _KIND = "jaxlesion model"
 _MOST_BYTES = 1_900_000_000
 
 
-def export(*, model: str, output: Path, shifts: str | None, method: str | None, force: bool = False) -> int:
+def export(
+    *,
+    model: str,
+    output: Path,
+    shifts: str | None,
+    method: str | None,
+    backbones: Sequence[str] = (),
+    force: bool = False,
+) -> int:
     output, outputs = output.expanduser(), Outputs(force)
     require_writable(output)
     outputs.check(output / name for name in (WEIGHTS, CARD, PROGRAM))
-    process.start()
-    from jaxlesion.pipeline import model_file
-    from jaxlesion.pipeline.predictor import export_predictor
+    fitted = open_model(model, backbones, shifts, method)
+    from jaxlesion.model import file as model_file
+    from jaxlesion.model.export import export_predictor
+    from jaxlesion.runtime.tensors import fingerprint
 
-    fitted = model_file.load(model).using(shifts, method)
-    if not force and (output / WEIGHTS).exists() and _members(model_file.load(output)) != _members(fitted):
+    def holds_the_same() -> bool:
+        _, tree, fields = model_file.read(output)
+        theirs = [fingerprint(tree[str(number)]["members"]) for number in range(len(fields["splits"]))]
+        return theirs == [fold.weights.fingerprint for fold in fitted.folds]
+
+    if not force and (output / WEIGHTS).exists() and not holds_the_same():
         # An export may be all that is left of its model.
         raise InputError(
             f"{output} holds another model, which this command would overwrite. "
@@ -69,7 +81,3 @@ def _usage(sizes: tuple[int, ...], exported: Any) -> dict[str, Any]:
             "outputs": {name: value.str_short() for name, value in outputs.items()},
         },
     }
-
-
-def _members(model: "Model") -> list[str]:
-    return [fold.members_fingerprint for fold in model.folds]

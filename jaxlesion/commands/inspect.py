@@ -7,12 +7,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from jaxlesion.config.checks import checked
+from jaxlesion.config.loading import load_config
 from jaxlesion.data.images import try_decode
 from jaxlesion.data.parallel import map_images
 from jaxlesion.data.splits import known_leak
 from jaxlesion.errors import InputError
-from jaxlesion.pipeline.config import load_config
-from jaxlesion.pipeline.planning import Plan, draft
+from jaxlesion.experiment.planning import Plan, draft
 from jaxlesion.reporting import terminal
 
 # JPEG decodes to so small a size at a fraction of the cost, and still reads to the end of the file.
@@ -23,7 +24,7 @@ def inspect(
     folder: Path, *, as_json: bool, config: str = "custom", overrides: Mapping[str, str] | None = None
 ) -> int:
     """Prints the summary. Problems are its findings, so the exit status is 0 with or without them."""
-    plan = draft(load_config(config, {**(overrides or {}), "data.dir": str(folder)}))
+    plan = draft(checked(load_config(config, {**(overrides or {}), "data.dir": str(folder)})))
     summary = _summarise(plan)
     if as_json:
         print(json.dumps(summary, indent=2))

@@ -1,4 +1,4 @@
-"""`score`: the measures of a file of predictions against a table of truth."""
+"""`score`: the metrics of a file of predictions against a table of truth."""
 
 import json
 import sys
@@ -14,7 +14,7 @@ from jaxlesion.data.intake.roles import unused_columns, used_columns
 from jaxlesion.errors import InputError, some
 from jaxlesion.evaluation.intervals import evaluate
 from jaxlesion.evaluation.matching import Truth, scored_images
-from jaxlesion.evaluation.measures import UNDECIDED
+from jaxlesion.evaluation.metrics import UNDECIDED
 from jaxlesion.reporting import terminal
 from jaxlesion.reporting.predictions import Predictions, read_csv, read_predictions
 from jaxlesion.reporting.words import DECISIONS
@@ -32,7 +32,7 @@ def score(
     decision: str = "class",
     as_json: bool = False,
 ) -> int:
-    """Prints the measures of `predictions`, and their paired differences from those of `against`."""
+    """Prints the metrics of `predictions`, and their paired differences from those of `against`."""
     listing = own_listing(read_csv(truth), str(truth))
     known, index, unread = _read_truth(listing)
     paths = _named(predictions, against)
@@ -152,7 +152,7 @@ def _aligned(file: Predictions, images: list[str], classes: list[str]) -> tuple[
     """The file's scores [N, K] and decisions [N], in the order of `images` and `classes`."""
     rows = pd.Index(file.lines).get_indexer(images)
     columns = np.array([classes.index(name) for name in file.classes])
-    # A class that only the other file scores has no images, so its zeros enter no measure.
+    # A class that only the other file scores has no images, so its zeros enter no metric.
     scores = np.zeros((len(images), len(classes)))
     scores[:, columns] = file.scores[rows]
     decisions = file.decisions[rows]

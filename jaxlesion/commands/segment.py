@@ -6,34 +6,39 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageFilter
 
+from jaxlesion.commands.opening import open_model
 from jaxlesion.data.images import ImageFile, decode, opened, upright, upright_size
 from jaxlesion.data.intake.files import find_images
 from jaxlesion.data.masks import to_mask, write_predicted
 from jaxlesion.data.parallel import map_threads
 from jaxlesion.data.reading import Reading
 from jaxlesion.errors import some
-from jaxlesion.runtime import process
 from jaxlesion.runtime.files import require_writable
 from jaxlesion.runtime.outputs import Outputs
 from jaxlesion.runtime.progress import say
 
+_BLOCK = 256
 _OUTLINE_COLOUR = (0, 255, 0)
 # The line is about this share of the image's longer side.
 _OUTLINE_WIDTH = 1 / 200
 
 
-def segment(inputs: Sequence[Path], *, model: str, output: Path, outlines: bool, force: bool = False) -> int:
+def segment(
+    inputs: Sequence[Path],
+    *,
+    model: str,
+    output: Path,
+    outlines: bool,
+    backbones: Sequence[str] = (),
+    force: bool = False,
+) -> int:
     output, outputs = output.expanduser(), Outputs(force)
     require_writable(output)
     files = find_images(inputs)
     kinds = ("segmentation", "segmentation_outline")[: 1 + outlines]
     targets = {file: [output / f"{file.id}_{kind}.png" for kind in kinds] for file in files}
     outputs.check(path for paths in targets.values() for path in paths)
-    process.start()
-    from jaxlesion.pipeline.model_file import load
-    from jaxlesion.pipeline.scorer import BLOCK_IMAGES
-
-    fitted = load(model)
+    fitted = open_model(model, backbones)
     fitted.require_localizer()
 
     def write(file: ImageFile, field: np.ndarray) -> None:
@@ -45,7 +50,7 @@ def segment(inputs: Sequence[Path], *, model: str, output: Path, outlines: bool,
                 write_predicted(stage(path), drawn)
 
     reading, whole = Reading(files), []
-    for block, pixels in reading.blocks(lambda file: decode(file, fitted.size), BLOCK_IMAGES, "segment"):
+    for block, pixels in reading.blocks(lambda file: decode(file, fitted.size), _BLOCK, "segment"):
         fields = fitted.fields(np.stack(pixels))
         whole += [file.id for file, field in zip(block, fields, strict=True) if field.min() > 0]
         map_threads(write, block, fields)

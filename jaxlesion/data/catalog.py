@@ -16,7 +16,6 @@ from jaxlesion.data.images import ImageFile
 from jaxlesion.data.intake import copies, dittos, given, roles
 from jaxlesion.data.intake.classes import class_key
 from jaxlesion.data.intake.columns import as_written, find_column
-from jaxlesion.data.intake.details import gather_details, unread_ages
 from jaxlesion.data.intake.diagnoses import is_no_class, synonyms
 from jaxlesion.data.intake.files import (
     COPIES,
@@ -30,11 +29,12 @@ from jaxlesion.data.intake.files import (
 from jaxlesion.data.intake.folders import folder_ids
 from jaxlesion.data.intake.groups import connect, gather_ids
 from jaxlesion.data.intake.labels import disagreements
+from jaxlesion.data.intake.metadata import gather_metadata, unread_ages
 from jaxlesion.data.intake.options import Options
+from jaxlesion.data.intake.sources import Source
 from jaxlesion.data.intake.truth import Truth, gather_truth
 from jaxlesion.data.parallel import map_images
 from jaxlesion.data.published import LICENCES
-from jaxlesion.data.sources import Source
 from jaxlesion.errors import InputError, some
 from jaxlesion.runtime.progress import say
 
@@ -56,7 +56,7 @@ class Catalog:
         unlisted: those of them that no table of lesions or patients has a row for.
         notes: what was decided on the way, and what was left out unless it is routine.
         masks: the folder's lesion masks, not yet read or matched to the rows.
-        details: by image, the `DETAILS` that are known.
+        metadata: by image, the `METADATA` that are known.
         parts: by image, its part in a split that came with the data. Empty if none did.
         leaks: what that split shares between parts, in words.
         duplicates: pairs of near-duplicate images, which are in one group.
@@ -77,7 +77,7 @@ class Catalog:
     ungrouped: frozenset[str] = dataclasses.field(default=frozenset(), repr=False)
     notes: tuple[str, ...] = ()
     masks: tuple[Source, ...] = dataclasses.field(default=(), repr=False)
-    details: pd.DataFrame = dataclasses.field(default_factory=pd.DataFrame, repr=False)
+    metadata: pd.DataFrame = dataclasses.field(default_factory=pd.DataFrame, repr=False)
     parts: dict[str, str] = dataclasses.field(default_factory=dict, repr=False)
     leaks: tuple[str, ...] = ()
     duplicates: tuple[tuple[str, str], ...] = dataclasses.field(default=(), repr=False)
@@ -125,7 +125,7 @@ class Catalog:
             *(f"Unused {kind}: {some(names, 20)}." for kind, names in unused.items() if names),
         ]
 
-    def select(self, classes: Sequence[str]) -> "Catalog":
+    def select(self, classes: Sequence[str]) -> Catalog:
         """Only the images of these classes."""
         spelled = {class_key(name): name for name in self.classes}
         wanted = {spelled.get(class_key(name)) for name in classes}
@@ -229,7 +229,7 @@ def survey(folder: Path, options: Options) -> tuple[Catalog, list[str]]:
         unlisted=ungrouped - frozenset(ids["image"]),
         notes=tuple(found.notes),
         masks=tuple(contents.masks),
-        details=gather_details(truth.listings),
+        metadata=gather_metadata(truth.listings),
         parts=dict(zip(parts["image"], parts["part"], strict=True)),
         leaks=tuple(given.leaks(parts, pd.concat([links, rows[["image", "group"]]]))),
         duplicates=tuple(pairs),
@@ -335,8 +335,10 @@ def _links(
             f"Grouped {len(named):,} images whose names show them to be copies of "
             f"{named['source'].nunique():,} photographs: {some(named['image'], 3)}."
         )
-    twins = pd.DataFrame([(image, str(pair)) for pair in pairs for image in pair], columns=["image", "twins"])
-    return pd.concat([links, named, twins]), pairs
+    alike = pd.DataFrame(
+        [(image, str(pair)) for pair in pairs for image in pair], columns=["image", "duplicates"]
+    )
+    return pd.concat([links, named, alike]), pairs
 
 
 def _check_columns(

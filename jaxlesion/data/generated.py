@@ -77,13 +77,13 @@ def _draw_into(folder: Path, lesions: int, size: int, seed: int) -> None:
             rows.append((f"{GENERATED_PREFIX}L{lesion:06d}", image, name, "drawn"))
     table = pd.DataFrame(rows, columns=["lesion_id", "image_id", "dx", "dx_type"])
     people = np.random.default_rng([seed, 2])
-    details = {
+    metadata = {
         "age": people.integers(4, 18, lesions) * 5,
         "sex": people.choice(["female", "male"], lesions),
         "localization": people.choice(["back", "trunk", "face", "lower extremity"], lesions),
     }
     numbers = pd.factorize(table["lesion_id"])[0]
-    table = table.assign(**{name: values[numbers] for name, values in details.items()})
+    table = table.assign(**{name: values[numbers] for name, values in metadata.items()})
     table.to_csv(folder / "metadata.csv", index=False)
 
 

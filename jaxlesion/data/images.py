@@ -5,7 +5,6 @@ import dataclasses
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
@@ -14,15 +13,13 @@ from jaxlesion.data.decoding.colour import to_srgb
 from jaxlesion.data.decoding.containers import open_picture, too_large
 from jaxlesion.data.decoding.depth import has_deep_colour, to_eight_bits
 from jaxlesion.data.decoding.orientation import SIDEWAYS, TRANSPOSES, orientation
-from jaxlesion.data.sources import Source
+from jaxlesion.data.intake.sources import Source
 from jaxlesion.errors import InputError
 
 # A cheap first reduction to 3 times the final size cannot be told from resampling all the way.
 _REDUCING_GAP = 3
 
 Picture = Source | os.PathLike[str] | str | Image.Image | np.ndarray
-File = TypeVar("File", bound=Source)
-Result = TypeVar("Result")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,7 +74,7 @@ def try_decode(file: ImageFile, size: int) -> np.ndarray | InputError:
     return attempt(lambda file: decode(file, size), file)
 
 
-def attempt(read: Callable[[File], Result], file: File) -> Result | InputError:
+def attempt[File: Source, Result](read: Callable[[File], Result], file: File) -> Result | InputError:
     """For passes over many files, which report all the bad ones at once."""
     try:
         return read(file)

@@ -12,8 +12,8 @@ from PIL import Image, ImageOps, PngImagePlugin
 from jaxlesion.data.images import ImageFile, opened, upright_size
 from jaxlesion.data.intake.files import MASK_ENDING, first_copies
 from jaxlesion.data.intake.ids import Index
+from jaxlesion.data.intake.sources import Source
 from jaxlesion.data.parallel import map_images
-from jaxlesion.data.sources import Source
 from jaxlesion.errors import InputError
 from jaxlesion.runtime.files import replacing
 from jaxlesion.runtime.progress import say

@@ -3,27 +3,23 @@
 import collections
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 from jaxlesion.runtime.process import CORES
 from jaxlesion.runtime.progress import bar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _CHUNK = 16
 _THREADS = min(CORES, 32)
 
 
-def map_threads(function: Callable[..., Result], *columns: Iterable) -> list[Result]:
+def map_threads[Result](function: Callable[..., Result], *columns: Iterable) -> list[Result]:
     """`map` on all cores, for a block of images that is already in memory."""
     with ThreadPoolExecutor(_THREADS) as pool:
         return list(pool.map(function, *columns))
 
 
-def map_images(
+def map_images[Item, Result](
     function: Callable[[Item], Result], items: Sequence[Item], description: str
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """`map` on all cores, in order, with a progress bar. Only a few results wait in memory."""
     starts = range(0, len(items), _CHUNK)
     waiting: collections.deque[Future[list[Result]]] = collections.deque()

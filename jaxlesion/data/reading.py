@@ -3,13 +3,10 @@
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
 
 from jaxlesion.data.images import ImageFile, attempt
 from jaxlesion.data.parallel import map_images
 from jaxlesion.errors import InputError
-
-Decoded = TypeVar("Decoded")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,7 +17,7 @@ class Reading:
     read: list[ImageFile] = dataclasses.field(default_factory=list)
     failures: list[str] = dataclasses.field(default_factory=list)
 
-    def blocks(
+    def blocks[Decoded](
         self, decode: Callable[[ImageFile], Decoded], step: int, title: str
     ) -> Iterator[tuple[list[ImageFile], list[Decoded]]]:
         """Up to `step` files at a time, with what `decode` made of them. Raises if none can be read."""

@@ -33,7 +33,7 @@ def make_splits(
     """`image, lesion, label, fold, part`: all the catalog's rows, in its order, once for each split.
 
     Args:
-        catalog: the images to split. If a split came with them, only the parts that it lacks are dealt.
+        catalog: the images to split. If a split came with them, only the parts that it lacks are assigned.
         seed: with the ids, fixes the result on any machine and for any order of rows.
         shares: of the images, for each of `PARTS`. Any but training may have none.
         by: "lesion" keeps each group in one part; "image" lets a lesion's images part.
@@ -53,17 +53,17 @@ def make_splits(
         if repeats > 1 or folds:
             raise InputError(
                 "The data comes with one split, and the config asks for several. "
-                "Have the images dealt anew with --config.split.given=False, or ask for one split."
+                "Have the images assigned anew with --config.split.given=False, or ask for one split."
             )
-        dealt = [_complete(catalog, keys, wanted, f"{seed}/0", by)]
+        assigned = [_complete(catalog, keys, wanted, f"{seed}/0", by)]
     else:
         _check_class_sizes(catalog.classes, groups, len(wanted), folds, by)
-        dealt = []
+        assigned = []
         for repeat in range(repeats):
             salt = f"{seed}/{repeat}"
-            dealt += _k_fold(groups, wanted, folds, salt) if folds else [_deal(groups, wanted, salt)]
+            assigned += _k_fold(groups, wanted, folds, salt) if folds else [_assign(groups, wanted, salt)]
     rows = catalog.rows[["image", "lesion", "label"]]
-    blocks = [rows.assign(fold=fold, part=keys.map(parts)) for fold, parts in enumerate(dealt)]
+    blocks = [rows.assign(fold=fold, part=keys.map(parts)) for fold, parts in enumerate(assigned)]
     for block in blocks:
         # The parts that the user filled may lack a class, if it is trained on.
         _check_coverage(block, catalog.classes, ["train"] if catalog.parts else list(wanted))
@@ -83,10 +83,10 @@ def known_leak(catalog: Catalog, parts: ArrayLike) -> float | None:
     return None if concerned.isin(catalog.ungrouped).any() else leak(catalog, parts)
 
 
-def deal_folds(keys: pd.Series, labels: pd.Series, folds: int) -> np.ndarray:
+def assign_folds(keys: pd.Series, labels: pd.Series, folds: int) -> np.ndarray:
     """Each row's fold, from 0. Folds are stratified, and rows with one key stay together."""
-    dealt = _deal(_count(keys, labels), dict.fromkeys(map(str, range(folds)), 1.0), "folds")
-    return keys.map(dealt).to_numpy(int)
+    assigned = _assign(_count(keys, labels), dict.fromkeys(map(str, range(folds)), 1.0), "folds")
+    return keys.map(assigned).to_numpy(int)
 
 
 def _count(keys: pd.Series, labels: pd.Series) -> Groups:
@@ -96,7 +96,7 @@ def _count(keys: pd.Series, labels: pd.Series) -> Groups:
     return groups
 
 
-def _deal(groups: Groups, shares: Mapping[str, float], salt: str) -> dict[str, str]:
+def _assign(groups: Groups, shares: Mapping[str, float], salt: str) -> dict[str, str]:
     """Gives each group to the part that is furthest behind its share of the group's rarest class.
 
     Rare classes go first, as they have the least room for error, and single images last, to even out the
@@ -127,22 +127,22 @@ def _deal(groups: Groups, shares: Mapping[str, float], salt: str) -> dict[str, s
 def _complete(
     catalog: Catalog, keys: pd.Series, shares: Mapping[str, float], salt: str, unit: str
 ) -> dict[str, str]:
-    """The given split, with the parts that it lacks dealt from its training part."""
+    """The given split, with the parts that it lacks assigned from its training part."""
     parts = catalog.rows["image"].map(catalog.parts)
     trains = parts == "train"
     lacking = {part: share for part, share in shares.items() if part == "train" or part not in set(parts)}
     groups = _count(keys[trains], catalog.rows["label"][trains])
     _check_class_sizes(catalog.classes, groups, len(lacking), 0, f"training {unit}")
-    return dict(zip(keys, parts, strict=True)) | _deal(groups, lacking, salt)
+    return dict(zip(keys, parts, strict=True)) | _assign(groups, lacking, salt)
 
 
 def _k_fold(groups: Groups, shares: Mapping[str, float], folds: int, salt: str) -> list[dict[str, str]]:
     names = [str(fold) for fold in range(folds)]
-    tested_in = _deal(groups, dict.fromkeys(names, 1.0), salt)
+    tested_in = _assign(groups, dict.fromkeys(names, 1.0), salt)
     others = {part: share for part, share in shares.items() if part != "test"}
     return [
         dict.fromkeys(groups, "test")
-        | _deal(
+        | _assign(
             {key: counts for key, counts in groups.items() if tested_in[key] != name}, others, salt + name
         )
         for name in names

@@ -1,1 +1,1 @@
-"""Decisions, measures and their intervals."""
+"""Decisions, metrics and their intervals."""

@@ -1,4 +1,4 @@
-"""Every measure of several methods, with 95% intervals from one bootstrap over lesions.
+"""Every metric of several methods, with 95% intervals from one bootstrap over lesions.
 
 Axes: N images, K classes, B resamples.
 """
@@ -9,21 +9,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxlesion.evaluation import measures
+from jaxlesion.evaluation import metrics
 from jaxlesion.evaluation.resampling import Resamples, resample
 
-# Measure to values. The last axis of a per-class one is K.
+# Metric to values. The last axis of a per-class one is K.
 Values = dict[str, np.ndarray]
 
 
 class _Estimate(NamedTuple):
-    """A measure on the sample itself, and `[B, ...]` on the resamples for its lower and its upper bound."""
+    """A metric on the sample itself, and `[B, ...]` on the resamples for its lower and its upper bound."""
 
     value: np.ndarray
     low: np.ndarray
     high: np.ndarray
 
-    def less(self, other: "_Estimate") -> "_Estimate":
+    def less(self, other: _Estimate) -> _Estimate:
         """Paired. On a pseudo-lesion, one method is right and the other is wrong."""
         if other is self:
             return _Estimate(*(0 * own for own in self))
@@ -42,7 +42,7 @@ def evaluate(
     weights: ArrayLike | None = None,
     decisions: Mapping[str, ArrayLike] | None = None,
 ) -> dict[str, dict[str, Any]]:
-    """Each method's measures and intervals, ready for JSON. docs/measures.md gives the keys.
+    """Each method's metrics and intervals, ready for JSON. docs/metrics.md gives the keys.
 
     Args:
         labels: [N] indices into `classes`.
@@ -67,12 +67,12 @@ def evaluate(
         rows = np.asarray(given, float)
         if rows.shape != (len(kept), len(classes)) or not np.isfinite(rows).all():
             raise ValueError(f"The scores of {method} must be finite, of shape {len(kept), len(classes)}.")
-        decided[method] = np.asarray((decisions or {}).get(method, measures.top_class(rows)))[kept]
-        rankings[method] = measures.rank(labels, rows[kept])
+        decided[method] = np.asarray((decisions or {}).get(method, metrics.top_class(rows)))[kept]
+        rankings[method] = metrics.rank(labels, rows[kept])
 
     def measured(method: str, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        table = measures.confusion(labels, decided[method], len(classes), weights)
-        return table, measures.auc(rankings[method], weights)
+        table = metrics.confusion(labels, decided[method], len(classes), weights)
+        return table, metrics.auc(rankings[method], weights)
 
     chunks: dict[str, list[tuple[Values, Values]]] = {method: [] for method in scores}
     for drawn in resample(labels, groups, weights, classes, resamples, seed):
@@ -118,28 +118,28 @@ def means(
 
 
 def _per_class(table: np.ndarray, auc: np.ndarray) -> Values:
-    return measures.per_class(table) | {"auc": auc}
+    return metrics.per_class(table) | {"auc": auc}
 
 
 def _overall(table: np.ndarray, auc: np.ndarray) -> Values:
-    macro = measures.macro(table, _per_class(table, auc))
-    overall = {"accuracy": measures.accuracy(table), "balanced_accuracy": macro["sensitivity"]}
+    macro = metrics.macro(table, _per_class(table, auc))
+    overall = {"accuracy": metrics.accuracy(table), "balanced_accuracy": macro["sensitivity"]}
     return overall | {f"macro_{name}": mean for name, mean in macro.items()}
 
 
 def _bounds(table: np.ndarray, auc: np.ndarray, drawn: Resamples) -> tuple[Values, Values]:
-    """Every measure with the pseudo-lesions wrong, and with them right."""
+    """Every metric with the pseudo-lesions wrong, and with them right."""
     low: Values = {}
     high: Values = {}
-    for measure, wrong in ((_overall, drawn.shared), (_per_class, drawn.each)):
+    for metric, wrong in ((_overall, drawn.shared), (_per_class, drawn.each)):
         right = wrong.sum(-1, keepdims=True) * np.eye(*wrong.shape[1:])
         positive = table.sum(-1)
         negative = positive.sum(-1, keepdims=True) - positive
         pairs = (positive + wrong.sum(-1)) * (negative + wrong.sum(-2)[:, :-1])
         # A wrong pseudo-lesion wins half as many pairs as the others do, and a right one loses half as many.
         kept = (1 + positive * negative / np.where(pairs > 0, pairs, np.nan)) / 2
-        low |= measure(table + wrong, auc * kept)
-        high |= measure(table + right, 1 - (1 - auc) * kept)
+        low |= metric(table + wrong, auc * kept)
+        high |= metric(table + right, 1 - (1 - auc) * kept)
     return low, high
 
 

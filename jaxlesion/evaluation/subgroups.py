@@ -1,4 +1,4 @@
-"""A method's measures by sex, age and site."""
+"""A method's metrics by sex, age and site."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,25 +15,25 @@ _KEPT = ("balanced_accuracy", "accuracy", "macro_auc")
 
 
 def subgroups(
-    details: pd.DataFrame,
+    metadata: pd.DataFrame,
     labels: np.ndarray,
     scores: np.ndarray,
     groups: np.ndarray,
     classes: Sequence[str],
     resamples: int,
 ) -> list[dict[str, Any]]:
-    """A row for each value of each of the `details` that any image has."""
+    """A row for each value of each of the `metadata` that any image has."""
     rows = []
     for by in ("sex", "age", "site"):
-        if details[by].isna().all():
+        if metadata[by].isna().all():
             continue
         if by == "age":
-            values = pd.cut(details[by], [*_AGES.values(), np.inf], right=False, labels=list(_AGES))
+            values = pd.cut(metadata[by], [*_AGES.values(), np.inf], right=False, labels=list(_AGES))
             order = list(_AGES)
         else:
-            order = sorted(details[by].dropna().unique(), key=lambda v: (-(details[by] == v).sum(), v))
+            order = sorted(metadata[by].dropna().unique(), key=lambda v: (-(metadata[by] == v).sum(), v))
             order = order[:_MOST_VALUES]
-            values = details[by].where(details[by].isin(order) | details[by].isna(), "other")
+            values = metadata[by].where(metadata[by].isin(order) | metadata[by].isna(), "other")
         values = values.astype(object).fillna("unknown")
         for value in dict.fromkeys([*order, "other", "unknown"]):
             if not (own := (values == value).to_numpy()).any():

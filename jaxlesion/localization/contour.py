@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlesion.ops.windows import taps_along, total
+from jaxlesion.kernels.windows import taps_along, total
 
 # The price of a pixel of outline, against squared errors in an image that runs from 0 to 1.
 TENSION = 0.05

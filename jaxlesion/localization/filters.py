@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlesion.ops.windows import taps_along, total
+from jaxlesion.kernels.windows import taps_along, total
 
 
 def resize(x: jax.Array, side: int) -> jax.Array:

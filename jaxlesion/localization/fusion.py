@@ -6,9 +6,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from jaxlesion.backbones.layers import Conv
+from jaxlesion.kernels.windows import total
 from jaxlesion.localization.filters import blur, radii, resize
-from jaxlesion.models.layers import Conv
-from jaxlesion.ops.windows import total
 
 WIDTH = 32
 CONTEXT_SIDES = (16, 8, 4)

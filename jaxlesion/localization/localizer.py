@@ -9,11 +9,11 @@ from typing import NamedTuple, cast
 import jax
 import jax.numpy as jnp
 
+from jaxlesion.backbones.backbone import Backbone, Variables
 from jaxlesion.localization import contour, fusion
 from jaxlesion.localization.crop import bounding_boxes
 from jaxlesion.localization.filters import opening, resize
 from jaxlesion.localization.levels import log_stretch, otsu, rescale
-from jaxlesion.models.network import Variables
 from jaxlesion.runtime.precision import float32_jit
 
 # The stem sees at most the paper's 256 pixels, and a multiple of its largest stride, so that its maps align.
@@ -23,6 +23,20 @@ SIDE = 64
 OPENING_RADIUS = 1
 # Below these ranges, of an image's grey levels and of its fused image, stretching would only show noise.
 BLANK, FAINT = 4, 0.1
+
+
+@dataclasses.dataclass(frozen=True)
+class Stem:
+    """The first `stages` stages of a backbone, as a `Localizer` takes them."""
+
+    backbone: Backbone
+    stages: int
+
+    def __call__(self, variables: Variables, images: jax.Array) -> list[jax.Array]:
+        return self.backbone.maps(variables, images, self.stages)
+
+    def own(self, variables: Variables) -> Variables:
+        return self.backbone.own(variables, self.stages)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,17 +12,17 @@ class Decision:
     """`prior` is how often training showed each class, and `prevalence` how common each one is.
 
     `rule` is the metric that the run aims at. Networks learn a rare class's few images by heart and then
-    expect too little of it. `lean` is the logit adjustment for that from which calibration starts.
+    expect too little of it. `logit_adjustment` makes up for that, until calibration takes over.
     """
 
     prior: tuple[float, ...]
     prevalence: tuple[float, ...]
     rule: str
-    lean: float = 0.0
+    logit_adjustment: float = 0.0
 
-    def uncalibrated(self, *, whale: bool = False) -> Posterior:
-        """The whale method takes no adjustment, since its classifier weighs the classes itself."""
-        power, classes = 1.0 - self.lean * (self.rule != "accuracy" and not whale), len(self.prior)
+    def uncalibrated(self, *, adjusted: bool = True) -> Posterior:
+        """A classifier that weighs the classes itself is not `adjusted`."""
+        power, classes = 1.0 - self.logit_adjustment * (self.rule != "accuracy" and adjusted), len(self.prior)
         return Posterior(
             self.prior, self.prevalence, 1.0, power, [0] * classes, [0.0] * classes, [False] * classes
         )

@@ -13,8 +13,8 @@ _BLANK = 0.5
 LEAST_CONTRAST = np.array([1.0, 0.0], np.float32)
 
 
-class Familiar(NamedTuple):
-    """`whitening` `[D, D]` is scaled so that Mahalanobis distances above 1 are unfamiliar.
+class Detector(NamedTuple):
+    """`whitening` `[D, D]` is scaled so that Mahalanobis distances above 1 are OOD.
 
     So is an image under `least_contrast`. Distances miss it: its features are faint, and so not far out.
     """
@@ -43,13 +43,13 @@ def contrast(pixels: Any) -> Any:
     return xp.stack([cells.std((1, 2)), fine], 1)
 
 
-def fit_familiar(training: np.ndarray, held_out: np.ndarray, contrasts: np.ndarray, rate: float) -> Familiar:
+def fit_detector(training: np.ndarray, held_out: np.ndarray, contrasts: np.ndarray, rate: float) -> Detector:
     """About `rate` of the images that are like `held_out` will be too far. `contrasts` are training's."""
     mean, deviation = training.mean(0, dtype=np.float64), training.std(0, dtype=np.float64)
     deviation += _FLOOR * deviation.mean() + 1e-12
     scaled = (training - mean) / deviation
     lower = np.linalg.cholesky(scaled.T @ scaled / len(scaled) + _SHRINKAGE * np.eye(len(mean)))
-    familiar = Familiar(mean, np.linalg.inv(lower).T / deviation[:, None])
-    limit = np.quantile(familiar.distances(held_out), 1 - rate, method="higher") * (1 + 1e-3) + 1e-6
+    detector = Detector(mean, np.linalg.inv(lower).T / deviation[:, None])
+    limit = np.quantile(detector.distances(held_out), 1 - rate, method="higher") * (1 + 1e-3) + 1e-6
     least = np.maximum(_BLANK * np.quantile(contrasts, 0.01, 0), LEAST_CONTRAST)
-    return Familiar(*(own.astype(np.float32) for own in (mean, familiar.whitening / limit, least)))
+    return Detector(*(own.astype(np.float32) for own in (mean, detector.whitening / limit, least)))

@@ -67,8 +67,8 @@ class Posterior:
             return probabilities
         return probabilities / (probabilities + np.array(self.prevalence))
 
-    def answers(self, pooled: Any, unfamiliar: Any, rule: str) -> dict[str, Any]:
-        """Arrays by name. A set holds both decisions, and for an unfamiliar image every class."""
+    def answers(self, pooled: Any, ood: Any, rule: str) -> dict[str, Any]:
+        """Arrays by name. A set holds both decisions, and for an OOD image every class."""
         probabilities = self.probabilities(pooled)
         label, balanced = (self.decide(probabilities, own) for own in ("accuracy", "balanced_accuracy"))
         classes = np.arange(len(self.prior))
@@ -78,14 +78,14 @@ class Posterior:
             "label": label,
             "balanced_label": balanced,
             "scores": self.scores(probabilities, rule),
-            "set": (probabilities >= np.array(self.thresholds)) | decided | unfamiliar[:, None],
-            "unfamiliar": unfamiliar,
+            "set": (probabilities >= np.array(self.thresholds)) | decided | ood[:, None],
+            "unfamiliar": ood,
         }
         if self.positive_threshold is not None:
             answers["over_threshold"] = probabilities[:, self.positive] >= self.positive_threshold
         return answers
 
-    def screening(self, threshold: float | None) -> "Posterior":
+    def screening(self, threshold: float | None) -> Posterior:
         """With this threshold, lowered until every image that either rule calls positive reaches it.
 
         The most probable class has at least `1 / K`, and the balanced one at least its prevalence.

@@ -23,23 +23,23 @@ _FIGURES = {
 
 
 def compared(rows: Sequence[Row]) -> list[list[Row]]:
-    """The rows of each piece of work, with the fastest peer's first."""
+    """The rows of each piece of work, with the fastest baseline's first."""
     works: dict[tuple[str, str], list[Row]] = {}
     for row in rows:
         if "peer" in row:
             works.setdefault((row["case"], row["work"]), []).append(row)
-    return [sorted(peers, key=lambda row: row["peer_seconds"] or 0) for peers in works.values()]
+    return [sorted(baselines, key=lambda row: row["peer_seconds"] or 0) for baselines in works.values()]
 
 
-def cells(peers: Sequence[Row]) -> dict[str, str]:
-    """One piece of work as a table's line: the speed-up over the fastest peer, and the largest difference."""
+def cells(baselines: Sequence[Row]) -> dict[str, str]:
+    """A table's line: the speed-up over the fastest baseline, and the largest difference."""
     best = {
-        **peers[0],
-        "difference": max((p["difference"] for p in peers if "difference" in p), default=None),
+        **baselines[0],
+        "difference": max((p["difference"] for p in baselines if "difference" in p), default=None),
     }
     line = {"Ours": f"{best['seconds']:.3g} s"}
     if best["peer"]:
-        line["Peers"] = "; ".join(f"{row['peer']} {row['peer_seconds']:.3g} s" for row in peers)
+        line["Baselines"] = "; ".join(f"{row['peer']} {row['peer_seconds']:.3g} s" for row in baselines)
         line["Speed-up"] = f"{best['speedup']:.2f}"
     return line | {
         name: text.format(**best) for name, (key, text) in _FIGURES.items() if best.get(key) is not None
@@ -50,7 +50,7 @@ def show(rows: Sequence[Row], title: str) -> None:
     cases = {row["case"]: row for row in rows}
     for case in cases:
         works = compared([row for row in rows if row["case"] == case])
-        if lines := [{"Work": peers[0]["work"], **cells(peers)} for peers in works]:
+        if lines := [{"Work": baselines[0]["work"], **cells(baselines)} for baselines in works]:
             columns = list(dict.fromkeys(column for line in lines for column in line))
             terminal.table(
                 f"{case}: {title}", columns, [[line.get(c, "") for c in columns] for line in lines]
@@ -100,7 +100,7 @@ def _scaling(row: Row) -> None:
 
 def _adaptive(row: Row) -> None:
     terminal.note(
-        "Adaptive shifting is an approximation, and its peers are exact. It used "
+        "Adaptive shifting is an approximation, and its baselines are exact. It used "
         f"{row['mean_shifts']:.1f} shifts an image, and made the full lattice's decision on "
         f"{row['agreement']:.2%} of {row['images']:,} images "
         f"(with no shifts: {row['unshifted_agreement']:.2%})."
@@ -112,7 +112,8 @@ def _adaptive(row: Row) -> None:
 def _selection(row: Row) -> None:
     terminal.note(
         f"Selection is timed cold; warm, it takes {row['warm_seconds']:.1f} s. We kept {row['kept']:,} "
-        f"features, at a balanced test error of {row['test_error']:.3f}; the peer kept {row['peer_kept']:,}, "
+        f"features, at a balanced test error of {row['test_error']:.3f}; "
+        f"the baseline kept {row['peer_kept']:,}, "
         f"at {row['peer_test_error']:.3f}."
     )
 

@@ -21,14 +21,14 @@ def _split(line: str) -> list[str]:
 
 
 def update(path: Path, rows: Sequence[Row]) -> None:
-    """Replaces the line of each work and JAX version that was measured, unless a peer disagreed."""
+    """Replaces the line of each work and JAX version that was measured, unless a baseline disagreed."""
 
     def rewritten(match: re.Match[str]) -> str:
         old = [_split(line) for line in match[2].splitlines()]
         lines = {tuple(line[:2]): dict(zip(old[0], line, strict=True)) for line in old[2:]}
-        for peers in compared([row for row in rows if row["case"] == match[1]]):
-            if all(row.get("agrees", True) for row in peers):
-                line = {"Work": peers[0]["work"], "JAX": peers[0]["jax"], **cells(peers)}
+        for baselines in compared([row for row in rows if row["case"] == match[1]]):
+            if all(row.get("agrees", True) for row in baselines):
+                line = {"Work": baselines[0]["work"], "JAX": baselines[0]["jax"], **cells(baselines)}
                 lines[line["Work"], line["JAX"]] = line
         if not lines:
             return match[0]

@@ -156,13 +156,13 @@ def curves(table: pd.DataFrame, by: str, along: str, columns: Sequence[str]) -> 
     return figure
 
 
-def sweep(table: pd.DataFrame, measure: str) -> Figure:
-    grid = table.pivot_table(f"mean_{measure}", "rho", "stride")
+def sweep(table: pd.DataFrame, metric: str) -> Figure:
+    grid = table.pivot_table(f"mean_{metric}", "rho", "stride")
     figure = Figure((1.6 + 0.7 * grid.shape[1], 1 + 0.35 * len(grid)))
     axes, values = figure.subplots(), grid.to_numpy()
     texts = np.where(np.isnan(values), "", np.char.mod("%.3f", values))
     heat(axes, values, texts, np.nanmin(values) - 0.005, np.nanmax(values) + 0.005)
     axes.set_xticks(range(grid.shape[1]), list(grid))
     axes.set_yticks(range(len(grid)), [f"{rho:g}" for rho in grid.index])
-    axes.set(xlabel="Stride R", ylabel="rho", title=measure.replace("_", " ").capitalize())
+    axes.set(xlabel="Stride R", ylabel="rho", title=metric.replace("_", " ").capitalize())
     return figure

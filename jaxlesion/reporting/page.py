@@ -14,8 +14,8 @@ from jaxlesion.runtime.files import replacing
 Entry = Mapping[str, Any]
 
 
-def write_report(path: Callable[[str], Path], metrics: Entry, exhibits: Sequence[Entry]) -> None:
-    """`path` gives the place of each file that is written. `exhibits` has an entry for each split."""
+def write_report(path: Callable[[str], Path], metrics: Entry, report_data: Sequence[Entry]) -> None:
+    """`path` gives the place of each file that is written. `report_data` has an entry for each split."""
 
     def write(name: str, content: bytes) -> None:
         with replacing(path(name)) as temporary:
@@ -39,7 +39,7 @@ def write_report(path: Callable[[str], Path], metrics: Entry, exhibits: Sequence
                 saved(section, f"report/fold{split['fold']}" if several else "report")
                 for section in sections.of_split(split, metrics["protocol"], own)
             ]
-            for split, own in zip(splits, exhibits, strict=True)
+            for split, own in zip(splits, report_data, strict=True)
         ]
         summary = saved(sections.over_splits(metrics)) if several and metrics["summary"] else None
     environment = jinja2.Environment(

@@ -1,4 +1,4 @@
-"""The report's figures that show images, from the arrays of `pipeline.exhibits`."""
+"""The report's figures that show images, from the arrays of `experiment.report_data`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

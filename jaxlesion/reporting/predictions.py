@@ -14,7 +14,7 @@ from jaxlesion.data.intake.labels import matched_listing, with_header
 from jaxlesion.data.intake.tables import read_table
 from jaxlesion.data.published import CLASSES_2018, CLASSES_2019, UNKNOWN
 from jaxlesion.errors import InputError, some
-from jaxlesion.evaluation.measures import top_class
+from jaxlesion.evaluation.metrics import top_class
 from jaxlesion.posterior.probabilities import RULES
 from jaxlesion.reporting.submission import FORMULA
 

@@ -11,8 +11,7 @@ _SHIFTS = {
 }
 
 
-def show(metrics: Mapping[str, Any], *, control: str, final: str, selected: str) -> None:
-    """Methods are compared with `control`, and the steps of paper B with `selected`."""
+def show(metrics: Mapping[str, Any]) -> None:
     data, protocol, splits = metrics["data"], metrics["protocol"], metrics["splits"]
     for split in splits:
         label = f"Split {split['fold']}, by" if len(splits) > 1 else "Split by"
@@ -29,8 +28,8 @@ def show(metrics: Mapping[str, Any], *, control: str, final: str, selected: str)
         if "selection" in split:
             whale.selection(split["selection"])
         if "methods" in split:
-            _steps(split, selected, metrics["decision"])
-            _methods(split, protocol, control, final)
+            _steps(split, metrics["decision"])
+            _methods(split, protocol)
             _confidence(split["calibration"], split["confidence"])
         elif split["images"]["validation"] and split["training"]:
             _validation(split["training"])
@@ -49,10 +48,10 @@ def show(metrics: Mapping[str, Any], *, control: str, final: str, selected: str)
     terminal.note("For research, not diagnosis.")
 
 
-def _steps(split: Mapping[str, Any], selected: str, decision: str) -> None:
+def _steps(split: Mapping[str, Any], decision: str) -> None:
     test = f"test images, by {decision} (leak {words.leak([split])})"
     if "ablation" in split:
-        terminal.comparison(split["ablation"], title=f"Ablation and controls, on {test}", against=selected)
+        terminal.comparison(split["ablation"], title=f"Ablation and controls, on {test}", against="whale")
     if "classifiers" in split:
         whale.classifiers(split["classifiers"], title=f"Classifiers of the kept features, on {test}")
         terminal.note("The other classifiers are not calibrated, and decide by their largest score.\n")
@@ -60,9 +59,9 @@ def _steps(split: Mapping[str, Any], selected: str, decision: str) -> None:
         whale.repeats(split["repeats"], title=f"Over {split['repeats']['searches']} searches, on {test}")
 
 
-def _methods(split: Mapping[str, Any], protocol: Mapping[str, Any], control: str, final: str) -> None:
-    methods, finals = words.by_decision(split["methods"])
-    decision = methods[final]["decision"]
+def _methods(split: Mapping[str, Any], protocol: Mapping[str, Any]) -> None:
+    (methods, finals), final = words.by_decision(split["methods"]), "final"
+    decision, control = methods[final]["decision"], words.control(methods)
     terminal.comparison(
         methods, title=f"Test images, by {decision} (leak {words.leak([split])})", against=control
     )
@@ -79,7 +78,7 @@ def _methods(split: Mapping[str, Any], protocol: Mapping[str, Any], control: str
             f"shifted_ensemble {_SHIFTS[protocol['shifts']]}: {split['shifts']['mean']:.1f} of "
             f"{split['shifts']['lattice']} shifts an image, pooled by {protocol['pooling']}."
         )
-    terminal.note(f"The decisions are {'; and '.join(words.DECISIONS.values())}.\n")
+    terminal.note(f"The decisions are {words.DECISIONS['class']}; and {words.DECISIONS['balanced_class']}.\n")
 
 
 def _confidence(fitted: Mapping[str, Any], found: Mapping[str, Any]) -> None:
@@ -94,9 +93,9 @@ def _confidence(fitted: Mapping[str, Any], found: Mapping[str, Any]) -> None:
         headings = [heading.replace(" ", "\n") for heading in headings]
         terminal.table(title, headings, [[" ".join(cell).strip() for cell in row] for row in rows])
     terminal.note(
-        f"Calibration error: {found['probabilities']['error']:.3f} "
+        f"ECE: {found['probabilities']['error']:.3f} "
         f"({found['uncalibrated']['error']:.3f} before calibration). "
-        f"Flagged as unfamiliar: {found['unfamiliar']['share']:.1%} of the test images. {fitted['caveat']}\n"
+        f"Flagged as OOD: {found['unfamiliar']['share']:.1%} of the test images. {fitted['caveat']}\n"
     )
 
 
@@ -111,9 +110,9 @@ def _validation(training: Mapping[str, Any]) -> None:
     terminal.table("Validation images (the test images were not scored)", headings, rows)
 
 
-def _sweep(cells: Sequence[Mapping[str, float]], measure: str) -> None:
-    values = {(cell["rho"], cell["stride"]): f"{cell[f'mean_{measure}']:.3f}" for cell in cells}
+def _sweep(cells: Sequence[Mapping[str, float]], metric: str) -> None:
+    values = {(cell["rho"], cell["stride"]): f"{cell[f'mean_{metric}']:.3f}" for cell in cells}
     rhos, strides = (sorted(set(axis)) for axis in zip(*values, strict=True))
     rows = [[f"{rho:g}", *(values.get((rho, stride), "") for stride in strides)] for rho in rhos]
-    title = f"Sweep on validation images: mean {measure.replace('_', ' ')}"
+    title = f"Sweep on validation images: mean {metric.replace('_', ' ')}"
     terminal.table(title, ["rho", *(f"R={stride}" for stride in strides)], rows)

@@ -48,10 +48,10 @@ def over_splits(metrics: Entry) -> Section:
     )
 
 
-def of_split(split: Entry, protocol: Entry, exhibits: Entry) -> Iterator[Section]:
+def of_split(split: Entry, protocol: Entry, report_data: Entry) -> Iterator[Section]:
     classes = split["calibration"]["classes"]
     if "methods" in split:
-        yield from _results(split, exhibits)
+        yield from _results(split, report_data)
         yield _confidence(split["calibration"], split["confidence"])
         yield _subgroups(split["subgroups"], split["methods"]["final"]["decision"])
     if split["training"]:
@@ -62,15 +62,15 @@ def of_split(split: Entry, protocol: Entry, exhibits: Entry) -> Iterator[Section
         yield Section(
             "The sweep", text, {}, {"sweep": figures.sweep(sweep, protocol["rule"])}, {"sweep": sweep}
         )
-    if "lattice" in exhibits:
-        yield _lattice(split, exhibits["lattice"], classes)
+    if "lattice" in report_data:
+        yield _lattice(split, report_data["lattice"], classes)
     if "selection" in split:
         yield _whale(split)
     if "localization" in split:
         masks = split["localization"]["training_masks"]
         steps = (
-            {"localization": pictures.localization(exhibits["localization"])}
-            if "localization" in exhibits
+            {"localization": pictures.localization(report_data["localization"])}
+            if "localization" in report_data
             else {}
         )
         text = (
@@ -80,8 +80,8 @@ def of_split(split: Entry, protocol: Entry, exhibits: Entry) -> Iterator[Section
         yield Section(
             "Localization", text, {"localization": tables.localization(split["localization"])}, steps
         )
-    if "mistakes" in exhibits:
-        yield _mistakes(exhibits["mistakes"], classes)
+    if "mistakes" in report_data:
+        yield _mistakes(report_data["mistakes"], classes)
 
 
 def _training(table: pd.DataFrame) -> Section:
@@ -94,7 +94,7 @@ def _training(table: pd.DataFrame) -> Section:
     )
 
 
-def _results(split: Entry, exhibits: Entry) -> Iterator[Section]:
+def _results(split: Entry, report_data: Entry) -> Iterator[Section]:
     (results, finals), final = words.by_decision(split["methods"]), split["methods"]["final"]
     table, chosen, decision = tables.methods(results), split["final"], words.DECISIONS[final["decision"]]
     yield Section(
@@ -106,6 +106,9 @@ def _results(split: Entry, exhibits: Entry) -> Iterator[Section]:
     )
     why = " and ".join(f"{value:.3f} for {name}" for name, value in chosen["validation"].items())
     difference = next(column for column in table if " less " in column)
+    drawn = {"methods": figures.forest(table, table["Method"], "Balanced accuracy")}
+    if words.control(results):
+        drawn["differences"] = figures.forest(table, table["Method"], difference, zero=True)
     yield Section(
         "Methods compared",
         f"The final method is {chosen['method']}{f', chosen on validation images: {why}' if why else ''}. "
@@ -113,10 +116,7 @@ def _results(split: Entry, exhibits: Entry) -> Iterator[Section]:
         "Brackets hold 95% intervals, from a bootstrap over lesions. A method is shown to help only if the "
         "interval of its paired difference lies above zero.",
         {"methods": table},
-        {
-            "methods": figures.forest(table, table["Method"], "Balanced accuracy"),
-            "differences": figures.forest(table, table["Method"], difference, zero=True),
-        },
+        drawn,
     )
     yield Section(
         "Classes",
@@ -134,7 +134,7 @@ def _results(split: Entry, exhibits: Entry) -> Iterator[Section]:
     areas, points = {name: own["auc"] for name, own in final["per_class"].items()}, []
     for k, name in enumerate(areas):
         if areas[name] is not None:
-            false, true, _ = roc_curve(exhibits["labels"] == k, exhibits["probabilities"][:, k])
+            false, true, _ = roc_curve(report_data["labels"] == k, report_data["probabilities"][:, k])
             points.append(pd.DataFrame({"Class": name, "1 - specificity": false, "Sensitivity": true}))
     bins = pd.concat(
         pd.DataFrame(split["confidence"][key]["bins"]).assign(Probabilities=name)
@@ -161,9 +161,7 @@ def _confidence(fitted: Entry, found: Entry) -> Section:
         if sum(fitted["lesions"])
         else ""
     )
-    text += (
-        f"{found['unfamiliar']['share']:.1%} of the test images were flagged as unlike the training images."
-    )
+    text += f"{found['unfamiliar']['share']:.1%} of the test images were flagged as out of distribution."
     if "threshold" in found:
         shown["threshold"] = tables.threshold(fitted, found["threshold"])
         text += (
@@ -201,7 +199,7 @@ def _lattice(split: Entry, arrays: Entry, classes: list[str]) -> Section:
         {"lattice": pictures.lattice(arrays, classes)},
         {
             "lattice": pd.DataFrame(
-                dict(zip(("dy", "dx", "turn"), arrays["offsets"].T, strict=False)) | decided
+                dict(zip(("dy", "dx", "symmetry"), arrays["offsets"].T, strict=False)) | decided
             )
         },
     )

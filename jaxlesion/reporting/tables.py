@@ -17,7 +17,7 @@ _OVERALL = {
 _PER_CLASS = {
     "sensitivity": "Sensitivity",
     "specificity": "Specificity",
-    "precision": "Precision",
+    "precision": "Precision (PPV)",
     "f1": "F1",
     "mcc": "MCC",
     "auc": "AUC",
@@ -108,7 +108,7 @@ def probabilities(confidence: Entry) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "Probabilities": name,
-            "Calibration error": own["error"],
+            "ECE": own["error"],
             "Log loss": own["log_loss"],
             "Brier": own["brier"],
         }

@@ -33,7 +33,7 @@ def per_class(result: Result, *, title: str) -> None:
             name,
             f"{own['images']:,}",
             with_interval(own["sensitivity"], intervals[name]["sensitivity"]),
-            *(figure(own[measure]) for measure in _PER_CLASS),
+            *(figure(own[metric]) for metric in _PER_CLASS),
         ]
         for name, own in classes.items()
     ]
@@ -58,7 +58,7 @@ def note(message: str) -> None:
 
 def _overall(method: str, result: Result, sign: str) -> list[str]:
     headline = with_interval(result["balanced_accuracy"], result["intervals"]["balanced_accuracy"], sign)
-    return [method, headline, *(figure(result[measure], sign) for measure in _OVERALL)]
+    return [method, headline, *(figure(result[metric], sign) for metric in _OVERALL)]
 
 
 def figure(value: float | None, sign: str = "") -> str:

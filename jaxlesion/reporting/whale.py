@@ -46,9 +46,10 @@ def selection(entry: Entry) -> None:
 
 def choice(entry: Entry, rule: str) -> None:
     if measured := entry["validation"]:
+        each = (f"{name} {own:.3f}{' (cross-fitted)' * (name == 'whale')}" for name, own in measured.items())
         terminal.note(
-            f"The final method is {entry['method']}. Validation {rule.replace('_', ' ')}: shifting "
-            f"{measured['shifting']:.3f}, whale {measured['whale']:.3f} (cross-fitted).\n"
+            f"The final method is {entry['method']}. "
+            f"Validation {rule.replace('_', ' ')}: {', '.join(each)}.\n"
         )
 
 
@@ -77,4 +78,4 @@ def repeats(entry: Entry, *, title: str) -> None:
         [heading, *(figure(entry["spread"][name][key]) for key in ("min", "mean", "max", "sd"))]
         for name, heading in _REPEATED.items()
     ]
-    terminal.table(title, ["Measure", "Least", "Mean", "Most", "Deviation"], rows)
+    terminal.table(title, ["Metric", "Least", "Mean", "Most", "Deviation"], rows)

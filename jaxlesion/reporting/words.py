@@ -21,6 +21,12 @@ def leak(splits: Sequence[Entry]) -> str:
     return f"not known, but at least {least:.1%}" if least >= 0.0005 else "not known"
 
 
+def control(methods: Entry) -> str | None:
+    """What the paired differences are from, unless a lone method is all that there is to compare."""
+    against = methods["final"]["difference"]["against"]
+    return None if against == "final" and len(methods) <= 2 else against
+
+
 def by_decision(methods: Entry) -> tuple[dict[str, Entry], dict[str, Entry]]:
     """The methods that are scored by the run's own decision, and the final method under each decision."""
     own = {

@@ -1,4 +1,4 @@
-"""Orbax checkpoints of a training state. Every host has the whole state, so the leader alone stores it."""
+"""Orbax checkpoints of a training state. Every host has the whole state, so process 0 alone stores it."""
 
 import contextlib
 import hashlib
@@ -11,10 +11,10 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
-from jaxlesion.runtime.cluster import led
+from jaxlesion.runtime.cluster import on_process_0
 from jaxlesion.runtime.progress import say
 
-_LEADER = ocp.options.MultiprocessingOptions(
+_PROCESS_0 = ocp.options.MultiprocessingOptions(
     primary_host=0, active_processes={0}, barrier_sync_key_prefix="own"
 )
 
@@ -40,7 +40,7 @@ class Checkpoints:
         step, stored = self._newest(leaves)
         return step, jax.tree.unflatten(structure, stored) if step else state
 
-    @led
+    @on_process_0
     def save(self, step: int, state: Any) -> None:
         with self._failures():
             if self._manager is None:
@@ -48,7 +48,7 @@ class Checkpoints:
                 for unfinished in self._folder.glob(f"*{ocp.utils.TMP_DIR_SUFFIX}*"):
                     shutil.rmtree(unfinished)
                 options = ocp.CheckpointManagerOptions(
-                    max_to_keep=2, create=False, multiprocessing_options=_LEADER
+                    max_to_keep=2, create=False, multiprocessing_options=_PROCESS_0
                 )
                 self._manager = ocp.CheckpointManager(self._folder, options=options)
             self._manager.save(step, args=ocp.args.StandardSave(_sealed(jax.tree.leaves(state))), force=True)
@@ -62,13 +62,13 @@ class Checkpoints:
             with self._failures():
                 self._manager.close()
 
-    @led
+    @on_process_0
     def _newest(self, leaves: list) -> tuple[int, list]:
         steps = [int(path.name) for path in self._folder.glob("*") if path.name.isdecimal()]
         for step in sorted(steps, reverse=True):
             path = self._folder / str(step)
             try:
-                with ocp.StandardCheckpointer(multiprocessing_options=_LEADER) as checkpointer:
+                with ocp.StandardCheckpointer(multiprocessing_options=_PROCESS_0) as checkpointer:
                     stored = checkpointer.restore(path / "default", _sealed(leaves))
                 arrays = [np.asarray(stored[str(number)]) for number in range(len(leaves))]
                 if np.array_equal(_sealed(arrays)["hash"], stored["hash"]):

@@ -1,4 +1,4 @@
-"""One run as several processes. They all take the same steps, and the first, the leader, keeps the files.
+"""One run as several processes. They all take the same steps, and process 0 keeps the files.
 
 So what the processes do next never depends on what each of them sees on its own disk.
 """
@@ -12,7 +12,7 @@ import os
 import pickle
 import re
 from collections.abc import Callable, Iterator
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -20,9 +20,6 @@ from jax.experimental import multihost_utils
 
 from jaxlesion.errors import InputError, Stopped
 from jaxlesion.runtime import progress
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 _DETECTED = ("auto", "slurm", "ompi", "mpi4py", "gcetpu", "gketpu", "k8s")
 _NEEDED_PACKAGES = {"k8s": "kubernetes", "mpi4py": "mpi4py"}
@@ -84,10 +81,10 @@ def joined() -> Iterator[None]:
             "every process through the cluster's launcher, or set it to INDEX/COUNT@HOST:PORT."
         ) from error
     if jax.default_backend() != "tpu":
-        # Only the leader writes to the cache, so it may load a program that the others compile. On GPUs they
+        # Only process 0 writes to the cache, so it may load a program that the others compile. On GPUs they
         # would wait a day for its share of the autotuning; on CPUs its collectives come in another order.
         jax.config.update("jax_enable_compilation_cache", False)
-    progress.silence(not is_leader())
+    progress.silence(not is_process_0())
     progress.say(f"{jax.process_count()} processes have joined, with {jax.device_count()} devices.")
     try:
         yield
@@ -104,7 +101,7 @@ def joined() -> Iterator[None]:
         raise
 
 
-def is_leader() -> bool:
+def is_process_0() -> bool:
     return jax.process_index() == 0
 
 
@@ -128,7 +125,7 @@ def _padded(content: bytes, length: int) -> np.ndarray:
     return np.frombuffer(content.ljust(2 ** max(12, length.bit_length()), b"\0"), np.int32)
 
 
-def gather(value: Result) -> list[Result]:
+def gather[Result](value: Result) -> list[Result]:
     """Every process's value, in their order."""
     if alone():
         return [value]
@@ -142,13 +139,13 @@ def gather(value: Result) -> list[Result]:
 
 def _broadcast(value: Any) -> Any:
     take_turn()
-    content = pickle.dumps(value) if is_leader() else b""
+    content = pickle.dumps(value) if is_process_0() else b""
     length = int(multihost_utils.broadcast_one_to_all(np.uint32(len(content))))
     return pickle.loads(multihost_utils.broadcast_one_to_all(_padded(content, length)).tobytes())
 
 
-def led(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """The leader alone runs `function`, and all get its result, or its error about input or files."""
+def on_process_0[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Process 0 alone runs `function`, and all get its result, or its error about input or files."""
 
     @functools.wraps(function)
     def call(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
@@ -156,7 +153,7 @@ def led(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
             return function(*arguments, **keywords)
         result, failure, token = None, None, _leading.set(True)
         try:
-            result = function(*arguments, **keywords) if is_leader() else None
+            result = function(*arguments, **keywords) if is_process_0() else None
         except (InputError, OSError) as error:
             failure = error
         finally:

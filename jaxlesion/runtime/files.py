@@ -76,6 +76,22 @@ def remembered(kind: str, key: str, compute: Callable[[], bytes]) -> bytes:
     return content
 
 
+def require_known_format(found: int, known: int, path: object) -> None:
+    if found > known:
+        raise InputError(
+            f"{path} has format {found}, and this jaxlesion reads up to {known}. Upgrade jaxlesion."
+        )
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """A file of ours, or an empty dict if it is not there or does not hold one."""
+    try:
+        content = json.loads(path.read_bytes())
+    except FileNotFoundError, NotADirectoryError, ValueError:
+        return {}
+    return content if isinstance(content, dict) else {}
+
+
 def write_json(path: Path, value: Any) -> None:
     with replacing(path) as temporary:
         temporary.write_text(json.dumps(value, indent=2, allow_nan=False) + "\n", encoding="utf-8")

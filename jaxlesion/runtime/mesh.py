@@ -87,7 +87,7 @@ def _on_each_device(program: Callable) -> Callable:
 
 
 def map_devices(program: Callable, shared: tuple, calls: Sequence[tuple], streams: int) -> list[Any]:
-    """`program(*shared, *call)` for each call, dealt among this host's devices. Calls have equal shapes.
+    """`program(*shared, *call)` for each call, shared among this host's devices. Calls have equal shapes.
 
     A single device takes `streams` calls at a time, so that one fills the gaps of another.
     """
@@ -101,11 +101,11 @@ def map_devices(program: Callable, shared: tuple, calls: Sequence[tuple], stream
         *jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), (*shared, *calls[0])),
     )
     shared, filled = replicated(shared, local=True), [*calls, *[calls[-1]] * (-len(calls) % devices)]
-    turns = [
+    rounds = [
         _on_each_device(program)(
             shared, tuple(map(np.stack, zip(*filled[start : start + devices], strict=True)))
         )
         for start in range(0, len(filled), devices)
     ]
-    results = jax.tree.map(lambda *parts: np.concatenate(parts), *turns)
+    results = jax.tree.map(lambda *parts: np.concatenate(parts), *rounds)
     return [jax.tree.map(lambda leaf, n=n: leaf[n], results) for n in range(len(calls))]

@@ -34,7 +34,11 @@ def return_freed_memory() -> None:
 def start() -> None:
     keep_freed_memory()
     import jax
+    from absl import logging
 
+    # Orbax logs a failed write with its traceback, and then raises the error that we report.
+    logging.get_absl_logger().addFilter(lambda record: "orbax" not in record.pathname)
     if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_dir("xla")))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)

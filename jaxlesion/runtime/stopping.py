@@ -53,7 +53,8 @@ def handled() -> Iterator[None]:
             retries.append(threading.Timer(_RETRY_SECONDS, _thread.interrupt_main, [_state.received]))
             _state.received = 0
             retries[-1].start()
-        else:
+        # After one of a checkpoint's writes fails, TensorStore finds no one waiting for the others.
+        elif str(report.exc_value) != "Event loop is closed":
             earlier_hook(report)
 
     earlier = {number: signal.signal(number, _receive) for number in _signals()}

@@ -6,7 +6,7 @@ matrix, and a candidate feature is a column of weights on the inputs.
 
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -72,17 +72,14 @@ def fit_fusion(features: Sequence[np.ndarray], *, threshold: float = 0.4, retrie
     return Fusion(terms.row, terms.col, terms.data.astype(np.float32), bias, np.array(filled))
 
 
-def fuse(fusion: Fusion, features: Sequence[np.ndarray]) -> np.ndarray:
-    """`[N, D]` from each network's features. A row's result does not depend on the other rows."""
+def fuse(fusion: Fusion, features: Sequence[Any]) -> Any:
+    """`[N, D]` from each network's features, which may be traced. No row's result depends on another's."""
+    if isinstance(features[0], jax.core.Tracer):
+        terms = jnp.abs(jnp.concatenate(features, 1))[:, fusion.inputs] * fusion.weights
+        return jnp.zeros((len(terms), len(fusion.bias))).at[:, fusion.slots].add(terms) + fusion.bias
     magnitudes = _magnitudes(features)
     shape = (magnitudes.shape[1], len(fusion.bias))
     return magnitudes @ sparse.csc_array((fusion.weights, (fusion.inputs, fusion.slots)), shape) + fusion.bias
-
-
-def traced_fuse(fusion: Fusion, features: Sequence[jax.Array]) -> jax.Array:
-    """`fuse`, inside a JAX program."""
-    terms = jnp.abs(jnp.concatenate(features, 1))[:, fusion.inputs] * fusion.weights
-    return jnp.zeros((len(terms), len(fusion.bias))).at[:, fusion.slots].add(terms) + fusion.bias
 
 
 def _magnitudes(features: Sequence[np.ndarray]) -> np.ndarray:

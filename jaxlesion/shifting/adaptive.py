@@ -53,7 +53,8 @@ def mean_settled(
     freedom = 1 / sum(((part + _TINY / len(parts)) / variance) ** 2 / (seen - 1) for part, seen in parts)
     # The tail of Student's t, beyond `lead / sqrt(variance)`.
     tail = betainc(freedom / 2, 0.5, freedom / (freedom + lead**2 / variance)) / 2
-    return (tail < 1 - confidence).sum(1) == means.shape[1] - 1
+    # By index, since in a compiled program the leading mean less itself need not be 0.
+    return ((tail < 1 - confidence) | (xp.arange(means.shape[1]) == leader)).all(1)
 
 
 def median_settled(samples: Sequence[Any], sizes: Sequence[int], confidence: float) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 # score(member, rows [n], offsets [s, 2]) gives that member's softmax outputs, [n, s, K].
-# Offsets may have a third column, their turn.
+# Offsets may have a third column, their symmetry.
 Scorer = Callable[[int, np.ndarray, np.ndarray], np.ndarray]
 
 POOLINGS: dict[str, Callable[..., np.ndarray]] = {"mean": np.mean, "median": np.median}

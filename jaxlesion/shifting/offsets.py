@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 SHAPES = ("square", "diamond")
-# Four quarter turns, and the same of the mirror image.
-TURNS = 8
+# Those of a square: four rotations, and the same of the mirror image.
+SYMMETRIES = 8
 
 
 def lattice(rho: float = 22, stride: int = 1, shape: str = "square") -> np.ndarray:
@@ -29,15 +29,15 @@ def lattice(rho: float = 22, stride: int = 1, shape: str = "square") -> np.ndarr
 
 
 def partition(seed: int, shifts: int, members: int, draw: int = 0) -> list[np.ndarray]:
-    """Deals `range(shifts)` into equal shares, give or take one, each in random order."""
+    """Splits `range(shifts)` into equal shares, give or take one, each in random order."""
     # Unlike Generator's, RandomState's stream is fixed across NumPy versions.
     order = np.random.RandomState([seed, draw]).permutation(shifts)
     return [order[member::members] for member in range(members)]
 
 
-def with_turns(offsets: np.ndarray, shares: Sequence[np.ndarray]) -> np.ndarray:
-    """Rows `(dy, dx, turn)`. Each share takes the `TURNS` in rotation, so its first few views differ most."""
-    turns = np.empty(len(offsets), offsets.dtype)
+def with_flips_and_rotations(offsets: np.ndarray, shares: Sequence[np.ndarray]) -> np.ndarray:
+    """Rows `(dy, dx, symmetry)`. Each share cycles through the symmetries, so its first views differ most."""
+    symmetries = np.empty(len(offsets), offsets.dtype)
     for share in shares:
-        turns[share] = np.arange(len(share)) % TURNS
-    return np.column_stack([offsets, turns])
+        symmetries[share] = np.arange(len(share)) % SYMMETRIES
+    return np.column_stack([offsets, symmetries])

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxlesion.ops.operation import plain_xla
-from jaxlesion.shifting.chunks import per_view
-from jaxlesion.shifting.graph import IMAGES, Graph, Values, flatten
-from jaxlesion.shifting.sharing import Sharing
-from jaxlesion.shifting.tables import shared_values
+from jaxlesion.kernels.operation import plain_xla
+from jaxlesion.kernels.sharing.chunks import per_view
+from jaxlesion.kernels.sharing.graph import IMAGES, Graph, Values, flatten
+from jaxlesion.kernels.sharing.plan import Sharing
+from jaxlesion.kernels.sharing.tables import shared_values
 
 Apply = Callable[[jax.Array], jax.Array]
 
@@ -41,16 +41,16 @@ def default_chunk(height: int, width: int) -> int:
     return min(CPU_CHUNK, 4 * default_batch(height, width)) if on_cpu() else default_batch(height, width)
 
 
-def _turned(image: jax.Array, turn: jax.Array) -> jax.Array:
-    """A square image, mirrored if `turn` is 4 to 7, and then given `turn` quarter turns."""
-    image = jnp.where(turn & 4, image[:, ::-1], image)
-    image = jnp.where(turn & 2, jnp.rot90(image, 2), image)
-    return jnp.where(turn & 1, jnp.rot90(image), image)
+def _flipped_and_rotated(image: jax.Array, symmetry: jax.Array) -> jax.Array:
+    """A square image, mirrored if `symmetry` is 4 to 7, and then given as many quarter rotations."""
+    image = jnp.where(symmetry & 4, image[:, ::-1], image)
+    image = jnp.where(symmetry & 2, jnp.rot90(image, 2), image)
+    return jnp.where(symmetry & 1, jnp.rot90(image), image)
 
 
 def _rolled(images: jax.Array, views: jax.Array) -> jax.Array:
     def one(view: jax.Array) -> jax.Array:
-        image = _turned(images[view[0]], view[3]) if len(view) > 3 else images[view[0]]
+        image = _flipped_and_rotated(images[view[0]], view[3]) if len(view) > 3 else images[view[0]]
         return jnp.roll(image, view[1:3], (0, 1))
 
     return jax.vmap(one)(views)
@@ -105,7 +105,7 @@ def view_scores(
 ) -> jax.Array:
     """`[V, K]` for `views`, whose `V` rows are `(image, dy, dx)` into `images`, `[N, H, W, C]`.
 
-    Square images may have a fourth column, their turn. `count` says how many rows are wanted. It may be
+    Square images may have a fourth column, their symmetry. `count` says how many rows are wanted. It may be
     traced, so that one program serves any number.
     """
     groups, group = _split(chunk, len(views))

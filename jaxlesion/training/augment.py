@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from jaxlesion.training.recipe import Augmentation
+from jaxlesion.config.schema import Augment
 
 # The uniform numbers that one image takes.
 DRAWS = 13
@@ -39,9 +39,9 @@ def warp(image: jax.Array, matrix: jax.Array, shift: jax.Array) -> jax.Array:
     return jnp.stack([channel(bit) for bit in (0, 8, 16)], -1)
 
 
-def _augment_one(image: jax.Array, draws: jax.Array, settings: Augmentation) -> jax.Array:
-    flips, turns, signed = draws[:2], draws[2], 2 * draws[3:] - 1
-    angle = jnp.where(turns < settings.rotate, jnp.deg2rad(settings.degrees) * signed[0], 0)
+def _augment_one(image: jax.Array, draws: jax.Array, settings: Augment) -> jax.Array:
+    flips, rotates, signed = draws[:2], draws[2], 2 * draws[3:] - 1
+    angle = jnp.where(rotates < settings.rotate, jnp.deg2rad(settings.degrees) * signed[0], 0)
     rotation = jnp.array([[jnp.cos(angle), -jnp.sin(angle)], [jnp.sin(angle), jnp.cos(angle)]])
     matrix = rotation * jnp.where(flips < settings.flip, -1, 1) * (1 + settings.zoom) ** signed[1]
     x = warp(image, matrix, settings.translate * signed[2:4] * jnp.array(image.shape[:2]))
@@ -56,9 +56,10 @@ def _augment_one(image: jax.Array, draws: jax.Array, settings: Augmentation) -> 
     return jnp.clip(x * brightness * tint, 0, 255)
 
 
-def augment(key: jax.Array, images: jax.Array, settings: Augmentation) -> jax.Array:
+def augment(key: jax.Array, images: jax.Array, settings: Augment) -> jax.Array:
     """uint8 `[B, H, W, 3]` to float32 in [0, 255]."""
-    if not (settings.flip or settings.rotate or settings.zoom or settings.translate or settings.colour):
+    changes = settings.flip, settings.rotate, settings.zoom, settings.translate, settings.colour
+    if not (settings.enabled and any(changes)):
         return images.astype(jnp.float32)
     draws = jax.random.uniform(key, (len(images), DRAWS))
     return jax.vmap(lambda image, row: _augment_one(image, row, settings))(images, draws)

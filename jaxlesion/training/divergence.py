@@ -7,8 +7,8 @@ Each test returns the fault in words, or nothing.
 import numpy as np
 from scipy import special
 
+from jaxlesion.config.schema import Recipe
 from jaxlesion.errors import InputError
-from jaxlesion.training.recipe import Recipe
 
 # Runs at rates that work stay orders of magnitude below this, even in a spike.
 _HOPELESS = 1e4
@@ -17,10 +17,11 @@ _MARGIN = np.log(1000)
 _CERTAIN = 0.99
 
 
-def step_fault(loss: float, classes: int) -> str:
+def step_fault(loss: float, classes: int | None) -> str:
+    """Without `classes` the loss is the user's own, whose scale is not known."""
     if not np.isfinite(loss):
         return "the loss is not finite"
-    return _beside_guessing("the loss", loss, classes) if loss > _HOPELESS else ""
+    return _beside_guessing("the loss", loss, classes) if classes and loss > _HOPELESS else ""
 
 
 def curve_fault(losses: np.ndarray, classes: int) -> str:

@@ -8,21 +8,24 @@ import jax
 import numpy as np
 
 from jaxlesion.runtime import mesh
+from jaxlesion.training.step import Batch
 
 # The share of a device's memory that one set of images may take.
 _RESIDENT_SHARE = 0.2
 
-Batch = tuple[jax.Array | np.ndarray, jax.Array | np.ndarray]
-# Maps `[steps, B]` positions to each step's images and labels, padded as `mesh.sharded` pads them.
+# Maps `[steps, B]` positions to each step's `images` and `labels`, padded as `mesh.sharded` pads them.
 Feed = Callable[[np.ndarray], Iterator[Batch]]
 
 
 @dataclasses.dataclass(frozen=True)
-class Rows:
+class Examples:
     """Labelled images. `pixels` maps positions in `labels` to uint8 `[n, H, W, 3]`."""
 
     pixels: Callable[[np.ndarray], np.ndarray]
     labels: np.ndarray
+
+    def batch(self, positions: np.ndarray) -> Batch:
+        return {"images": self.pixels(positions), "labels": self.labels[positions]}
 
 
 def device_bytes() -> int:
@@ -30,25 +33,29 @@ def device_bytes() -> int:
     return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0)
 
 
-def feed(rows: Rows) -> Feed:
+def feed(examples: Examples) -> Feed:
     # With several hosts, each reads only its own rows.
     room = _RESIDENT_SHARE * device_bytes() * (jax.process_count() == 1)
-    if room and len(rows.labels) and len(rows.labels) * math.prod(rows.pixels(np.arange(1)).shape) <= room:
-        return _resident(rows)
+    if (
+        room
+        and len(examples.labels)
+        and len(examples.labels) * math.prod(examples.pixels(np.arange(1)).shape) <= room
+    ):
+        return _resident(examples)
 
     def read(batch: np.ndarray) -> Batch:
-        return mesh.sharded(lambda own: (rows.pixels(batch[own]), rows.labels[batch[own]]), len(batch))
+        return mesh.sharded(lambda own: examples.batch(batch[own]), len(batch))
 
     return lambda table: map(read, table)
 
 
-def _resident(rows: Rows) -> Feed:
+def _resident(examples: Examples) -> Feed:
     """Between steps nothing is read or copied: even the count of steps stays on the device."""
     batch, replicated = mesh.shardings()
-    data = jax.device_put((rows.pixels(np.arange(len(rows.labels))), rows.labels), replicated)
+    data = jax.device_put(examples.batch(np.arange(len(examples.labels))), replicated)
 
     def draw(data: Batch, table: jax.Array, step: jax.Array) -> tuple[Batch, jax.Array]:
-        return (data[0][table[step]], data[1][table[step]]), step + 1
+        return {name: own[table[step]] for name, own in data.items()}, step + 1
 
     jitted = jax.jit(draw, out_shardings=(batch, replicated))
 

@@ -206,12 +206,13 @@ def test_inspect_with_no_images(lay_out, capsys):
 
 def test_heavy_libraries_are_not_imported():
     code = (
-        "import sys, jaxlesion.commands.inspect, jaxlesion.data.prepared;"
+        "import sys, jaxlesion.commands.inspect, jaxlesion.data.cache.prepared;"
         "assert not {'jax', 'tensorflow_datasets'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+@pytest.mark.slow
 @pytest.mark.real_data
 def test_real_ham10000(real_data):
     catalog = read_catalog(real_data / "ham10000")
@@ -231,6 +232,7 @@ def test_real_ham10000(real_data):
     assert (known["from_img"].map(groups) == known["to_img"].map(groups)).sum() >= 13
 
 
+@pytest.mark.slow
 @pytest.mark.real_data
 @pytest.mark.parametrize(("name", "images", "skipped"), [("isic2018", 193, 10_015), ("isic2019", 25, 25_306)])
 def test_real_samples(real_data, name, images, skipped):

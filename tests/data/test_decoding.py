@@ -13,9 +13,9 @@ from PIL import ExifTags, Image, ImageCms, ImageOps
 from pydicom import encaps, uid
 
 from jaxlesion.data.decoding import profiles
-from jaxlesion.data.formats import is_image
+from jaxlesion.data.decoding.formats import is_image
 from jaxlesion.data.images import decode, opened, upright, upright_size
-from jaxlesion.data.sources import Source
+from jaxlesion.data.intake.sources import Source
 from jaxlesion.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

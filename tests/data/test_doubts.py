@@ -3,12 +3,13 @@
 import pytest
 from PIL import Image
 
+from jaxlesion.config.checks import checked
+from jaxlesion.config.loading import load_config
 from jaxlesion.data.catalog import read_catalog
-from jaxlesion.data.intake.details import read_details
 from jaxlesion.data.intake.files import find_images
+from jaxlesion.data.intake.metadata import read_metadata
 from jaxlesion.errors import InputError
-from jaxlesion.pipeline.config import load_config
-from jaxlesion.pipeline.planning import plan
+from jaxlesion.experiment.planning import plan
 
 JPEGS = ["a.jpg", "b.jpg", "c.jpg"]
 
@@ -180,7 +181,7 @@ def test_inspect_finds_a_problem_exactly_when_a_run_would(with_images, inspected
     settings = {"localize__enabled": "False"} | settings
     problems = inspected(folder, **settings)["problems"]
     overrides = {key.replace("__", "."): value for key, value in settings.items()}
-    config = load_config("custom", overrides | {"data.dir": str(folder)})
+    config = checked(load_config("custom", overrides | {"data.dir": str(folder)}))
     assert (not problems) == starts
     if starts:
         assert set(plan(config).splits["part"]) >= {"train", "validation"}
@@ -237,7 +238,10 @@ def test_a_table_that_gives_no_labels_says_why(with_images, table, message):
 def test_metadata_is_read_as_typed_and_unread_ages_are_named(with_images, capsys):
     table = "image,label,age,sex,site\na,x,85+,F.,Lower\xa0leg\nb,x,40 y,female,lower leg\nc,y,n/a,M,\n"
     folder = with_images(JPEGS, {"t.csv": table})
-    for details in (read_catalog(folder).details, read_details(folder / "t.csv", find_images([folder]), {})):
+    for details in (
+        read_catalog(folder).metadata,
+        read_metadata(folder / "t.csv", find_images([folder]), {}),
+    ):
         assert details.fillna({"age": -1, "site": ""}).to_numpy().tolist() == [
             [-1, "female", "lower leg"],
             [40, "female", "lower leg"],

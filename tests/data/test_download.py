@@ -14,16 +14,16 @@ import pytest
 from tqdm import tqdm
 
 import jaxlesion
-from jaxlesion.data import download as module
-from jaxlesion.data import transfer
+from jaxlesion.backbones import weights
+from jaxlesion.backbones.catalog import find
 from jaxlesion.data.catalog import read_catalog
-from jaxlesion.data.download import download, fetch
+from jaxlesion.data.downloads import download as module
+from jaxlesion.data.downloads import transfer
+from jaxlesion.data.downloads.download import download, fetch
+from jaxlesion.data.downloads.remotes import REMOTES, Remote
+from jaxlesion.data.intake.sources import walk
 from jaxlesion.data.integrity import Checks
-from jaxlesion.data.remotes import REMOTES, Remote
-from jaxlesion.data.sources import walk
 from jaxlesion.errors import InputError
-from jaxlesion.models import weights
-from jaxlesion.models.zoo import PUBLISHED
 
 BODY = bytes(range(256)) * 1024
 SHA = hashlib.sha256(BODY).hexdigest()[:8]
@@ -269,10 +269,10 @@ def test_a_file_with_the_right_md5_is_kept(server, tmp_path):
 )
 def test_weights_that_do_not_arrive(server, tmp_path, monkeypatch, name, status, cause):
     monkeypatch.setenv("JAXLESION_CACHE", str(tmp_path))
-    monkeypatch.setitem(PUBLISHED, name, dataclasses.replace(PUBLISHED[name], source=server.url))
+    published = dataclasses.replace(find(name).weights, source=server.url)
     server.replies = [reply(BODY, status=status)]
     with pytest.raises(InputError, match=cause) as caught:
-        weights.fetch(name)
+        weights.fetch(dataclasses.replace(find(name), weights=published))
     assert server.url in str(caught.value)
     assert f"in {tmp_path / 'weights'} as file" in str(caught.value)
 

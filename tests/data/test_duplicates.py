@@ -20,6 +20,7 @@ COPIES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.real_data
 @pytest.mark.parametrize("logo", [False, True])
 def test_copies_are_grouped_and_other_images_are_not(real_data, tmp_path, logo):
@@ -97,6 +98,7 @@ def assert_grouped_by_source(folder, originals, augment):
     assert sorted(groups) == sorted([f"{n}-{k}" for k in range(4)] for n in range(len(images) // 4))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", AUGMENTATIONS)
 def test_augmented_copies_are_grouped_by_photograph(tmp_path, kind):
     assert_grouped_by_source(tmp_path, enumerate(map(skin, range(4))), AUGMENTATIONS[kind])

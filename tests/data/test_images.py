@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from jaxlesion.data import sources
 from jaxlesion.data.images import decode
+from jaxlesion.data.intake import sources
 from jaxlesion.data.intake.files import find_images
 from jaxlesion.errors import InputError
 

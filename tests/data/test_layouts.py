@@ -259,7 +259,7 @@ def test_pad_ufes_20(with_images):
     catalog = read_catalog(with_images(names, {"metadata.csv": table}))
     assert (catalog.name, catalog.classes, catalog.patients) == ("pad-ufes-20", ("ACK", "BCC"), 2)
     assert (catalog.rows["lesion"].nunique(), catalog.rows["group"].nunique()) == (3, 2)
-    assert catalog.details.iloc[0].tolist() == [55, "female", "neck"]
+    assert catalog.metadata.iloc[0].tolist() == [55, "female", "neck"]
 
 
 def test_hugging_faces_names_are_relative_to_their_table(with_images):

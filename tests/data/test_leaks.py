@@ -122,7 +122,7 @@ def test_patients_from_a_table_of_lesions_and_ages_from_one_of_patients(clinic):
     }
     catalog = read_catalog(clinic(tables, lesion=lambda n: f"L{n // 2}"))
     assert (catalog.rows["group"].nunique(), catalog.patients, catalog.classes) == (6, 6, ("a", "b"))
-    assert catalog.details.loc["c23", "age"] == 35
+    assert catalog.metadata.loc["c23", "age"] == 35
 
 
 def test_folders_that_are_named_for_patients_and_lesions(with_images):

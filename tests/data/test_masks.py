@@ -7,8 +7,8 @@ from PIL import Image
 from jaxlesion import InputError
 from jaxlesion.data.catalog import read_catalog
 from jaxlesion.data.generated import draw_dataset
+from jaxlesion.data.intake.sources import Source
 from jaxlesion.data.masks import match_masks, read_mask, write_predicted
-from jaxlesion.data.sources import Source
 
 LESION = np.zeros((12, 16), bool)
 LESION[3:9, 2:7] = True
@@ -74,6 +74,7 @@ def test_a_predicted_mask_is_never_truth_and_two_true_ones_must_agree(folder):
         matched(folder)
 
 
+@pytest.mark.slow
 @pytest.mark.real_data
 def test_every_ham10000_image_has_its_mask(real_data):
     assert len(matched(real_data / "ham10000").files) == 10_015

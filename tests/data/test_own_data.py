@@ -87,11 +87,11 @@ def test_a_table_as_people_save_it_gives_the_clean_result(lay_out, photos, name,
         ["d", "3", "d", "Wart"],
     ]
     assert (catalog.name, catalog.columns, catalog.notes) == ("custom", ("Spitz nevus", "Wart"), ())
-    assert catalog.details.loc[["008", "Tête"]].to_numpy().tolist() == [
+    assert catalog.metadata.loc[["008", "Tête"]].to_numpy().tolist() == [
         [45, "male", "back"],
         [7.5, "female", "face"],
     ]
-    assert catalog.details.loc["d"].isna().all()
+    assert catalog.metadata.loc["d"].isna().all()
 
 
 def test_other_columns_are_named_in_the_config(lay_out, photos, capsys):
@@ -145,7 +145,7 @@ def test_a_file_name_that_is_not_unicode_and_an_age_in_other_digits(lay_out, jpe
     files = {"x/\udce9.jpg": jpeg(0), "x/?.jpg": jpeg(1), "y/a.jpg": jpeg(2), "y/b.jpg": jpeg(3)}
     catalog = read_catalog(lay_out(files | {"t.csv": "image,age\na,\uff16\uff11\nb,6.1E+1\n"}))
     assert catalog.rows["image"].nunique() == 4
-    assert catalog.details["age"].tolist() == [61, 61]
+    assert catalog.metadata["age"].tolist() == [61, 61]
 
 
 def test_folders_that_are_no_classes(lay_out, jpeg):

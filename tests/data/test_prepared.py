@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from tensorboardX.record_writer import RecordWriter
 
-from jaxlesion.data import builder
+from jaxlesion.data.cache import builder
+from jaxlesion.data.cache.prepared import prepare
 from jaxlesion.data.catalog import read_catalog
 from jaxlesion.data.images import decode
-from jaxlesion.data.prepared import prepare
 from jaxlesion.errors import InputError
 
 COUNT, SIZE = 40, 12
@@ -81,6 +81,7 @@ def zero_the_middle(content):
     return content[:middle] + bytes(4) + content[middle + 4 :]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["*.tfrecord-00002-*", "dataset_info.json", "features.json", "contents.txt"])
 @pytest.mark.parametrize(
     "damage", [zero_the_middle, lambda content: b"\xff" * len(content), lambda _: b"cut", None]

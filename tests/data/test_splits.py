@@ -36,7 +36,7 @@ LESIONS = st.lists(st.integers(1, 6), min_size=6, max_size=20)
 
 
 @given(a=LESIONS, b=LESIONS, seed=st.integers(0, 2**40), folds=st.sampled_from([0, 5]))
-def test_groups_stay_whole_and_every_part_has_every_class(a, b, seed, folds):
+def test_groups_stay_whole_and_every_subset_has_every_class(a, b, seed, folds):
     catalog = with_lesions(A=a, B=b)
     for _, block in split(catalog, seed=seed, folds=folds).groupby("fold"):
         assert list(block["image"]) == list(catalog.rows["image"])

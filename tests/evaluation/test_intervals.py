@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 from sklearn import metrics
 
-from jaxlesion.benchmarks import coverage
+from jaxlesion.benchmarks.cases import coverage
 from jaxlesion.evaluation import resampling
 from jaxlesion.evaluation.intervals import evaluate
 
@@ -32,6 +32,7 @@ def test_a_sensitivity_has_the_clopper_pearson_interval(right, count):
     assert found == pytest.approx(stats.binomtest(right, count).proportion_ci(method="exact"), abs=0.012)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scenario", list(coverage.SCENARIOS)[:3])
 def test_intervals_cover_on_small_classes(scenario, monkeypatch):
     monkeypatch.setattr(coverage, "_POPULATION", 30_000)

@@ -5,20 +5,20 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from jaxlesion.benchmarks import localization as benchmark
+from jaxlesion.backbones import weights
+from jaxlesion.backbones.catalog import find
+from jaxlesion.benchmarks.cases import localization as benchmark
 from jaxlesion.data.generated import draw_dataset
 from jaxlesion.errors import InputError
 from jaxlesion.localization.filters import radii
-from jaxlesion.localization.localizer import SIDE, Localizer, decide, locate, refine, steps
+from jaxlesion.localization.localizer import SIDE, Localizer, Stem, decide, locate, refine, steps
 from jaxlesion.localization.overlap import overlap
 from jaxlesion.localization.targets import derive
 from jaxlesion.localization.training import fit
-from jaxlesion.models import weights
-from jaxlesion.models.network import Backbone
-from jaxlesion.models.zoo import ARCHITECTURES
+from jaxlesion.runtime.checkpoints import Checkpoints
 
 SIZE, HELD_OUT = 64, 8
-STEM = Backbone(ARCHITECTURES["tiny"], 2)
+STEM = Stem(find("tiny"), 2)
 LOCALIZER = Localizer(STEM)
 
 
@@ -36,12 +36,13 @@ def held_out(drawn):
 
 
 @pytest.fixture(scope="module")
-def fitted(drawn):
+def fitted(drawn, tmp_path_factory):
     images, masks = drawn
-    stem = STEM.own(weights.random("tiny", 0))
+    stem = STEM.own(weights.random(STEM.backbone, 0))
 
     def fitted(*, seed=0, count=128, with_masks=True, steps=150, stem=stem, **options):
         read_masks = (lambda rows: masks[:count][rows].astype(np.float32)) if with_masks else None
+        options["checkpoints"] = Checkpoints(tmp_path_factory.mktemp("checkpoints"))
         return fit(
             seed, LOCALIZER, stem, images[:count].__getitem__, count, read_masks, steps=steps, **options
         )
@@ -54,15 +55,17 @@ def variables(fitted):
     return fitted()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rate", [30.0, 1e4, 1e30])
 def test_a_fit_that_diverges_is_refused(fitted, rate):
     with pytest.raises(InputError, match="localizer diverged"):
         fitted(steps=6, learning_rate=rate)
 
 
+@pytest.mark.slow
 def test_a_stem_that_overflows_is_refused(fitted):
-    stem = jax.tree.map(lambda leaf: 1e30 * leaf, STEM.own(weights.random("tiny", 0)))
-    with pytest.raises(InputError, match=r"error is nan.*localize\.network"):
+    stem = jax.tree.map(lambda leaf: 1e30 * leaf, STEM.own(weights.random(STEM.backbone, 0)))
+    with pytest.raises(InputError, match=r"loss is not finite.*localize\.network"):
         fitted(steps=2, stem=stem)
 
 
@@ -85,6 +88,7 @@ def cluttered(images, kind):
     return np.stack([one(image) for image in images])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["clean", "corners", "hair", "ruler"])
 def test_finds_unseen_lesions(variables, held_out, kind):
     images, masks = held_out
@@ -110,17 +114,20 @@ def test_a_blank_image_gives_a_target_of_no_weight():
     assert not trust.any()
 
 
+@pytest.mark.slow
 def test_learns_without_masks(fitted, held_out):
     images, masks = held_out
     assert dice(locate(LOCALIZER, fitted(with_masks=False), images).field, masks) > 0.88
 
 
+@pytest.mark.slow
 def test_fitting_on_four_images_depends_on_the_seed_alone(fitted):
     first, again, other = (jax.tree.leaves(fitted(seed=seed, count=4, steps=3)) for seed in (1, 1, 2))
-    assert all(map(np.array_equal, first, again))
-    assert not all(map(np.array_equal, first, other))
+    assert all(map(np.array_equal, first, again, strict=False))
+    assert not all(map(np.array_equal, first, other, strict=False))
 
 
+@pytest.mark.slow
 def test_blank_images_fall_back_and_leave_their_batch_alone(variables, held_out):
     images = held_out[0].copy()
     before = locate(LOCALIZER, variables, images)
@@ -143,6 +150,7 @@ def test_empty_whole_and_faint_masks_fall_back(held_out):
     assert lesions.boxes[:4].tolist() == [[0, 0, 1, 1]] * 4
 
 
+@pytest.mark.slow
 def test_an_odd_size_gives_the_same_lesions_step_by_step(variables, held_out):
     images, masks = held_out
     smaller = np.stack([Image.fromarray(image).resize((53, 53)) for image in images])
@@ -151,6 +159,7 @@ def test_an_odd_size_gives_the_same_lesions_step_by_step(variables, held_out):
     assert dice(pictures["contour"], masks) > 0.93
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [32, 299, 1024])
 def test_any_size_gives_a_field_of_bounded_size(variables, size):
     images = jax.ShapeDtypeStruct((2, size, size, 3), np.uint8)
@@ -161,6 +170,7 @@ def test_any_size_gives_a_field_of_bounded_size(variables, size):
     )
 
 
+@pytest.mark.slow
 def test_the_benchmark_agrees_with_scikit_image(variables, held_out, monkeypatch):
     monkeypatch.setattr(benchmark, "ROUNDS", 1)
     rows = benchmark.run(LOCALIZER, variables, held_out[0])

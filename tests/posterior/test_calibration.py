@@ -7,7 +7,7 @@ from jaxlesion.evaluation import reliability
 from jaxlesion.posterior.calibration import borrowed, calibrate
 from jaxlesion.posterior.conformal import conformal_threshold
 from jaxlesion.posterior.decision import Decision
-from jaxlesion.posterior.ood import fit_familiar
+from jaxlesion.posterior.ood import fit_detector
 
 PRIOR, PREVALENCE = (0.45, 0.35, 0.2), (0.78, 0.2, 0.02)
 
@@ -23,25 +23,25 @@ def drawn(random, count):
     )
 
 
-def fitted(pooled, labels, lean=0.0):
-    start = Decision(PRIOR, PREVALENCE, "balanced_accuracy", lean).uncalibrated()
+def fitted(pooled, labels, adjustment=0.0):
+    start = Decision(PRIOR, PREVALENCE, "balanced_accuracy", adjustment).uncalibrated()
     return calibrate(start, pooled, labels, np.ones(len(labels)), coverage=0.9, positive=1, sensitivity=0.95)
 
 
-@pytest.mark.parametrize("lean", [0, 0.5])
-def test_the_true_probabilities_are_recovered_from_any_start(lean):
+@pytest.mark.parametrize("adjustment", [0, 0.5])
+def test_the_true_probabilities_are_recovered_from_any_start(adjustment):
     pooled, labels, truth = drawn(np.random.default_rng(0), 20_000)
-    posterior = fitted(pooled, labels, lean)
+    posterior = fitted(pooled, labels, adjustment)
     assert (posterior.temperature, posterior.prevalence_power) == pytest.approx((2, 1), rel=0.05)
     np.testing.assert_allclose(posterior.probabilities(pooled), truth, atol=0.03)
 
 
-def test_with_no_rows_the_adjustment_stays_and_the_whale_method_has_none():
+def test_with_no_rows_the_logit_adjustment_stays_and_the_whale_method_has_none():
     decision = Decision(PRIOR, PREVALENCE, "balanced_accuracy", 0.25)
     posterior = fitted(np.empty((0, 3)), np.empty(0, int), 0.25)
     assert (posterior.prevalence_power, posterior.positive_threshold) == (0.75, None)
     np.testing.assert_allclose(
-        decision.uncalibrated(whale=True).probabilities(np.array([PRIOR])), [PREVALENCE]
+        decision.uncalibrated(adjusted=False).probabilities(np.array([PRIOR])), [PREVALENCE]
     )
 
 
@@ -100,7 +100,7 @@ def test_the_conformal_order_statistic():
     assert conformal_threshold(scores, np.r_[once[1:], 50], 0.9) == 3
 
 
-def test_calibration_error_by_hand():
+def test_ece_by_hand():
     probabilities = np.array([[0.9, 0.1], [0.1, 0.9], [0.55, 0.45]])
     found = reliability.calibration_error(probabilities, np.array([0, 0, 0]))
     assert found["error"] == pytest.approx(2 / 3 * 0.4 + 1 / 3 * 0.45)
@@ -114,9 +114,9 @@ def test_shares_have_scipys_exact_interval_over_lesions(hits):
     )
 
 
-def test_the_flag_keeps_its_rate_and_sees_a_broken_correlation():
+def test_the_ood_flag_keeps_its_rate_and_sees_a_broken_correlation():
     random = np.random.default_rng(0)
     training, held_out, new = random.standard_normal((3, 4000, 3)) @ random.standard_normal((3, 12))
-    familiar = fit_familiar(training, held_out, np.full((1, 2), 10.0), 0.01)
-    assert 0.004 < np.mean(familiar.distances(new) > 1) < 0.016
-    assert np.mean(familiar.distances(random.permuted(new, axis=0)) > 1) > 0.99
+    detector = fit_detector(training, held_out, np.full((1, 2), 10.0), 0.01)
+    assert 0.004 < np.mean(detector.distances(new) > 1) < 0.016
+    assert np.mean(detector.distances(random.permuted(new, axis=0)) > 1) > 0.99

@@ -1,9 +1,8 @@
 """What an accelerator would be given, under JAX's own default precision.
 
-tests/pipeline/test_devices.py reads every program of a whole run in the same way.
+tests/experiment/test_devices.py reads every program of a whole run in the same way.
 """
 
-import dataclasses
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -11,22 +10,24 @@ import jax
 import numpy as np
 import pytest
 
-import jaxlesion
-from jaxlesion.models.convert import abstract_variables
-from jaxlesion.models.explain import activation_maps
-from jaxlesion.models.network import Network
-from jaxlesion.models.zoo import ARCHITECTURES
-from jaxlesion.ops import products
-from jaxlesion.pipeline import scorer
-from jaxlesion.pipeline.members import plan
+from jaxlesion.backbones.backbone import Backbone
+from jaxlesion.backbones.catalog import find
+from jaxlesion.backbones.classifier import Classifier
+from jaxlesion.backbones.explain import activation_maps
+from jaxlesion.benchmarks.inputs.seeded import seeded_variables
+from jaxlesion.config.schema import Augment, Recipe
+from jaxlesion.kernels import products
+from jaxlesion.model import scorer
 from jaxlesion.runtime.precision import float32_jit
 from jaxlesion.runtime.programs import stored_jit
 from jaxlesion.selection import softmax, subsets
 from jaxlesion.shifting.offsets import lattice
-from jaxlesion.training.step import make_step, training_network
+from jaxlesion.training.classification import objective, training_classifier
+from jaxlesion.training.step import make_step
 from tests.runtime.lowered import precisions
 
 IMAGES, LABELS = np.zeros((2, 32, 32, 3), np.uint8), np.arange(2)
+TINY = find("tiny").sized(32)
 FULL = {("f32", "HIGHEST")}
 
 
@@ -46,21 +47,22 @@ def lowered(program, *arguments, platform):
 
 
 def test_a_plain_jit_would_round():
-    network, variables = Network(ARCHITECTURES["tiny"], 2), abstract_variables("tiny", 2)
+    network, variables = Classifier(TINY, 2), seeded_variables("tiny", 2)
     assert ("f32", "DEFAULT") in lowered(jax.jit(network.logits), variables, IMAGES, platform="cuda")
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_shared_shifts_and_activation_maps(platform):
-    network, variables = Network(ARCHITECTURES["tiny"], 2), abstract_variables("tiny", 2)
-    shared = scorer._shared_softmax("tiny", 2, tuple(map(tuple, lattice(8).tolist())))
+    network, variables = Classifier(TINY, 2), seeded_variables("tiny", 2)
+    shared = scorer._shared_softmax(TINY, 2, tuple(map(tuple, lattice(8).tolist())))
     assert lowered(shared, variables, IMAGES[0], platform=platform) == FULL
     assert lowered(activation_maps, network, variables, IMAGES, LABELS, platform=platform) == FULL
 
 
-def test_stored_programs():
-    features = jax.jit(stored_jit(scorer.features_of, "tiny"))
-    assert lowered(features, abstract_variables("tiny", 2), IMAGES, platform=jax.default_backend()) == FULL
+def test_stored_programs(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAXLESION_CACHE", str(tmp_path))
+    features = jax.jit(stored_jit(Backbone.features, TINY))
+    assert lowered(features, seeded_variables("tiny", 2), IMAGES, platform=jax.default_backend()) == FULL
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
@@ -86,10 +88,10 @@ def test_the_whale_search_and_its_classifier(platform):
     ],
 )
 def test_training(precision, platform, wanted):
-    recipe = dataclasses.replace(plan(jaxlesion.defaults())[0].recipe, precision=precision, batch_size=2)
-    start, step = make_step(training_network(ARCHITECTURES["tiny"], 2, recipe), recipe, 2)
-    state = start.eval_shape(abstract_variables("tiny", 2))
-    assert lowered(step, jax.random.key(0), state, IMAGES, LABELS, platform=platform) == wanted
+    recipe, variables = Recipe(precision=precision, batch_size=2), seeded_variables("tiny", 2)
+    start, step = make_step(objective(training_classifier(TINY, 2, recipe), variables, recipe, Augment(), 2))
+    state, batch = start.eval_shape(variables), {"images": IMAGES, "labels": LABELS}
+    assert lowered(step, jax.random.key(0), state, batch, platform=platform) == wanted
 
 
 def test_products_that_are_narrow_on_purpose_stay_so():

@@ -21,7 +21,7 @@ def test_each_subset_matches_scikit_learn(balanced, l2):
     weights = compute_sample_weight("balanced" if balanced else None, LABELS)
     for mask, ours in zip(MASKS, probabilities(fitted, FEATURES), strict=True):
         x = StandardScaler().fit_transform(FEATURES[:, mask].astype(float), sample_weight=weights)
-        oracle = LogisticRegression(C=1 / (l2 * len(x)), tol=1e-10, max_iter=5000).fit(x, LABELS, weights)
+        oracle = LogisticRegression(alpha=l2 * len(x), tol=1e-10, max_iter=5000).fit(x, LABELS, weights)
         np.testing.assert_allclose(ours, oracle.predict_proba(x), atol=5e-3)
     assert not np.asarray(fitted.weights)[~MASKS].any()
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from jaxlesion.benchmarks.planted import planted
+from jaxlesion.benchmarks.inputs.planted import planted
 from jaxlesion.errors import InputError
 from jaxlesion.selection import fitness
 from jaxlesion.selection.gate import gate, subset, threshold
@@ -39,6 +39,7 @@ def test_a_whale_that_keeps_nothing_keeps_its_highest_feature():
     assert jax.jit(subset)(np.array([0.1, 0.4, 0.2])).tolist() == [False, True, False]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("classes", "l2"), [(4, 0.3), (4, 0.01), (2, 0.3)])
 def test_the_short_fit_tracks_the_converged_one_at_every_size(classes, l2):
     problem, scaler = pose((TRAINING[0], TRAINING[1] % classes), classes, True, l2)
@@ -52,6 +53,7 @@ def test_the_short_fit_tracks_the_converged_one_at_every_size(classes, l2):
     assert ours[-1] == converged[-1] < converged[0] - 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("search", [SHORT, replace(SHORT, method="random", smoothing=0)])
 def test_the_fitness_is_eq_31_of_the_returned_mask(search):
     features, labels = VALIDATION
@@ -88,6 +90,7 @@ def test_searches_in_one_vmap_equal_searches_one_by_one():
     assert len(np.unique(alone.mask, axis=0)) == 3
 
 
+@pytest.mark.slow
 def test_whales_find_more_planted_features_than_random_search():
     whale = select(KEYS, TRAINING, VALIDATION, 4, Search())
     for density in (0.5, float(whale.mask.mean())):

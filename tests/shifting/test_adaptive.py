@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from jaxlesion.shifting.adaptive import adaptive_shares, mean_settled, median_settled
+from jaxlesion.shifting.adaptive import adaptive_shares, mean_settled, median_settled, settled
 from jaxlesion.shifting.ensemble import pooled_shares, table_scorer
 from jaxlesion.shifting.offsets import lattice, partition
 from jaxlesion.shifting.traced import traced_ensemble
@@ -71,6 +71,7 @@ def test_the_sign_test_needs_ten_agreeing_shifts_at_one_in_a_thousand():
     assert not median_settled([sample[:, :9]], [484], 0.999).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("pooling", "confidence"), [("mean", 0.999), ("median", 0.999), ("mean", None)])
 def test_the_traced_loop_stops_where_the_python_one_does(pooling, confidence):
     table, weights = noisy_table(30, 3), np.array([1.0, 4.0, 0.5])
@@ -91,3 +92,15 @@ def test_the_traced_loop_stops_where_the_python_one_does(pooling, confidence):
     pooled, used, _ = zip(*map(one, grids), strict=True)
     np.testing.assert_array_equal(used, wanted[1])
     np.testing.assert_allclose(pooled, wanted[0], atol=1e-6)
+
+
+@pytest.mark.parametrize("seen", [6, 9, 14])
+def test_a_compiled_test_settles_the_same_images(seen):
+    """Compiled, the leading class's mean less itself need not be 0."""
+    random = np.random.default_rng(0)
+    logits = random.normal(size=(300, 1, 7)) + random.normal(size=(300, seen, 7))
+    sample, weights = np.asarray(jax.nn.softmax(logits)), random.uniform(0.5, 4, 7)
+    wanted = settled([sample], [16], "mean", weights, 0.999)
+    compiled = jax.jit(lambda own: settled([own], [16], "mean", weights, 0.999, jax.scipy.special.betainc))
+    assert 0 < wanted.sum() < len(wanted)
+    assert [bool(compiled(own[None])[0]) for own in sample] == wanted.tolist()

@@ -29,6 +29,7 @@ def rolled(offsets, image=IMAGE):
     return jnp.stack([jnp.roll(image, tuple(offset), (0, 1)) for offset in offsets])
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @given(
     offsets=st.lists(st.tuples(st.integers(-20, 20), st.integers(-20, 20)), min_size=1, max_size=12),
@@ -122,6 +123,7 @@ def test_side_effects_happen_for_every_view():
     assert sorted(seen) == sorted(rolled(lattice(2))[:, 0, 0, 0].tolist())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "network",
     [

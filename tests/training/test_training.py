@@ -3,24 +3,24 @@ import dataclasses
 
 import jax
 import numpy as np
+import optax
 import pytest
 from scipy import ndimage
 
-import jaxlesion
+from jaxlesion.backbones import weights
+from jaxlesion.backbones.catalog import find
+from jaxlesion.backbones.classifier import Classifier
+from jaxlesion.config.schema import Augment, Recipe
 from jaxlesion.errors import InputError
-from jaxlesion.models import weights
-from jaxlesion.models.network import Network
-from jaxlesion.models.tiny import TINY
-from jaxlesion.pipeline.members import plan
 from jaxlesion.runtime.checkpoints import Checkpoints
-from jaxlesion.training import feeding, loop, sampling
+from jaxlesion.training import feeding, finetuning, loop, sampling
 from jaxlesion.training.augment import augment, warp
-from jaxlesion.training.optimizer import optimizer, schedule
-from jaxlesion.training.recipe import Augmentation
+from jaxlesion.training.classification import objective, optimizer, schedule, training_classifier
 from jaxlesion.training.statistics import remeasured
-from jaxlesion.training.step import make_step, training_network
+from jaxlesion.training.step import make_step
 
-NOTHING = Augmentation(flip=0, rotate=0, degrees=0, zoom=0, translate=0, colour=0)
+TINY = find("tiny").sized(32)
+NOTHING = Augment(flip=0, rotate=0, degrees=0, zoom=0, translate=0, colour=0)
 LABELS = np.arange(32) % 2
 IMAGES = (
     np.random.RandomState(0).randint(0, 150, (32, 32, 32, 3)) + 100 * LABELS[:, None, None, None]
@@ -28,29 +28,30 @@ IMAGES = (
 
 
 def recipe(**changes):
-    usual = dataclasses.replace(
-        plan(jaxlesion.defaults())[0].recipe, epochs=3, batch_size=8, learning_rate=0.01
-    )
-    return dataclasses.replace(usual, **changes)
+    return Recipe(**dict(epochs=3, batch_size=8, learning_rate=0.01, checkpoint_steps=3) | changes)
+
+
+def step_for(variables, recipe, steps):
+    return make_step(objective(training_classifier(TINY, 2, recipe), variables, recipe, Augment(), steps))
 
 
 @pytest.fixture(scope="module")
 def variables():
-    return weights.with_new_head("tiny", weights.random("tiny", 0), 2)
+    return weights.with_new_head(TINY, weights.random(TINY, 0), 2)
 
 
 def train(variables, folder, pixels=IMAGES.__getitem__, labels=LABELS, **changes):
-    training, validation = feeding.Rows(pixels, LABELS), feeding.Rows(IMAGES.__getitem__, labels[:13])
-    return loop.train(
+    training, validation = feeding.Examples(pixels, LABELS), feeding.Examples(IMAGES.__getitem__, labels[:13])
+    return finetuning.finetune(
         0,
         TINY,
         variables,
         recipe(**changes),
+        Augment(),
         training,
         validation,
         name="tiny",
         checkpoints=Checkpoints(folder),
-        checkpoint_steps=3,
     )
 
 
@@ -82,19 +83,21 @@ def test_images_that_fit_on_the_device_are_read_once_and_train_alike(variables, 
     jax.tree.map(np.testing.assert_array_equal, resident, streamed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("room", "resident"), [(10, True), (2, False)])
 def test_resident_steps_copy_nothing_from_the_host(variables, monkeypatch, room, resident):
     monkeypatch.setattr(feeding, "device_bytes", lambda: room * IMAGES.nbytes)
-    start, step = make_step(training_network(TINY, 2, recipe()), recipe(), 4)
+    start, step = step_for(variables, recipe(), 4)
     state, key = start(variables), jax.random.key(0)
-    batches = feeding.feed(feeding.Rows(IMAGES.__getitem__, LABELS))(np.arange(32).reshape(4, 8))
-    state, _ = step(key, state, *next(batches))
+    batches = feeding.feed(feeding.Examples(IMAGES.__getitem__, LABELS))(np.arange(32).reshape(4, 8))
+    state, _ = step(key, state, next(batches))
     refused = pytest.raises(jax.errors.JaxRuntimeError, match="host-to-device")
     with contextlib.nullcontext() if resident else refused, jax.transfer_guard_host_to_device("disallow"):
         for batch in batches:
-            state, _ = step(key, state, *batch)
+            state, _ = step(key, state, batch)
 
 
+@pytest.mark.slow
 def test_the_epoch_is_chosen_on_validation_rows(variables, tmp_path):
     """With the validation labels reversed, learning only does harm."""
     settings = dict(labels=1 - LABELS, choose_by="loss", schedule="constant", warmup=0.0)
@@ -105,6 +108,7 @@ def test_the_epoch_is_chosen_on_validation_rows(variables, tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rate", "fault"), [(1e30, "not finite"), (100.0, "the loss is .*, where guessing gives 0.693")]
 )
@@ -113,6 +117,7 @@ def test_a_loss_that_blows_up_stops_the_run(variables, tmp_path, rate, fault):
         train(variables, tmp_path, learning_rate=rate)
 
 
+@pytest.mark.slow
 def test_a_blow_up_in_the_last_step_stops_a_run_with_no_validation_and_its_repeat(variables, tmp_path):
     for _ in range(2):
         with pytest.raises(InputError, match="by step 1: the loss on its own training images"):
@@ -120,10 +125,15 @@ def test_a_blow_up_in_the_last_step_stops_a_run_with_no_validation_and_its_repea
 
 
 def test_remeasured_statistics_make_scoring_match_training(variables):
-    network = Network(TINY, 2, frozen=2)
-    fresh = remeasured(network, variables, [IMAGES, IMAGES], len(IMAGES))
-    wanted, _ = network.apply(variables, IMAGES, True, method="activations", mutable=["batch_stats"])
-    np.testing.assert_allclose(network.apply(fresh, IMAGES, method="activations")[-1], wanted[-1], atol=1e-4)
+    # A head that hands each feature on as a logit.
+    head = {"kernel": np.eye(64, dtype=np.float32), "bias": np.zeros(64, np.float32)}
+    classifier, variables = (
+        Classifier(TINY, 64, frozen=2),
+        variables | {"params": variables["params"] | {"head": head}},
+    )
+    fresh = remeasured(classifier, jax.jit, variables, [IMAGES, IMAGES], len(IMAGES))
+    wanted, _ = jax.jit(classifier.train)(variables, IMAGES, jax.random.key(0))
+    np.testing.assert_allclose(jax.jit(classifier.logits)(fresh, IMAGES), wanted, atol=1e-4)
     jax.tree.map(np.testing.assert_array_equal, *(own["batch_stats"]["stage1"] for own in (fresh, variables)))
 
 
@@ -131,7 +141,7 @@ def test_a_short_run_whose_statistics_lag_is_mended(variables, tmp_path):
     lagging = jax.tree.map(np.array, variables)
     lagging["batch_stats"]["stage4"]["unit"]["mean"][:32] = -1e4
     kept, _ = train(lagging, tmp_path, epochs=1, choose_by="last")
-    assert (Network(TINY, 2).logits(kept, IMAGES).argmax(1) == LABELS).all()
+    assert (jax.jit(Classifier(TINY, 2).logits)(kept, IMAGES).argmax(1) == LABELS).all()
 
 
 def test_an_unstable_epoch_that_wins_on_validation_gives_way_to_the_last(variables, tmp_path, monkeypatch):
@@ -154,13 +164,14 @@ def test_an_unstable_epoch_that_wins_on_validation_gives_way_to_the_last(variabl
     assert np.abs(kept["params"]["head"]["bias"]).max() < 1
 
 
+@pytest.mark.slow
 def test_frozen_stages_keep_weights_and_statistics_and_bfloat16_keeps_float32_weights(variables):
     settings = recipe(frozen_stages=2, precision="bfloat16")
-    start, step = make_step(training_network(TINY, 2, settings), settings, 10)
-    state = start(variables)
-    assert "bf16" in step.lower(jax.random.key(0), state, IMAGES, LABELS).as_text()
+    start, step = step_for(variables, settings, 10)
+    state, batch = start(variables), {"images": IMAGES[:8], "labels": LABELS[:8]}
+    assert "bf16" in step.lower(jax.random.key(0), state, batch).as_text()
     for _ in range(2):
-        state, _ = step(jax.random.key(0), state, IMAGES, LABELS)
+        state, _ = step(jax.random.key(0), state, batch)
     assert {leaf.dtype for leaf in jax.tree.leaves(state.variables)} == {np.dtype("float32")}
     for collection, stages in state.variables.items():
         for name, after in stages.items():
@@ -174,11 +185,21 @@ def test_the_papers_sgd_with_a_faster_head():
             optimizer="sgd", learning_rate=1e-4, head_rate=20, schedule="constant", warmup=0, weight_decay=0
         ),
         9,
+        {"stage4": 4, "head": 5},
     )
     ones = {"head": np.ones(1, np.float32), "stage4": np.ones(1, np.float32)}
     _, moments = rule.update(ones, rule.init(ones), ones)
     second, _ = rule.update(ones, moments, ones)
     np.testing.assert_allclose([second["stage4"][0], second["head"][0]], [-1.9e-4, -38e-4], rtol=1e-6)
+
+
+def test_layer_wise_decay_and_the_heads_rate_scale_a_users_rule(variables):
+    settings = recipe(optimizer=optax.sgd, learning_rate=8, layer_decay=0.5, head_rate=3, warmup=0)
+    rule = objective(Classifier(TINY, 2), variables, settings, NOTHING, 9).rule
+    ones = {name: np.ones(1, np.float32) for name in variables["params"]}
+    steps, _ = rule.update(ones, rule.init(ones), ones)
+    wanted = {"stage0": 0.5, "stage1": 1, "stage2": 2, "stage3": 4, "stage4": 8, "head": 24}
+    assert {name: -step.item() for name, step in steps.items()} == pytest.approx(wanted)
 
 
 @pytest.mark.parametrize(
@@ -206,7 +227,7 @@ def test_without_balancing_an_epoch_holds_every_row_in_a_new_order():
 def test_validation_undoes_the_sampling():
     """[0.6, 0.4] is [1/3, 2/3] for equal classes, and [9/11, 2/11] at the prevalence."""
     logits, prior, prevalence = np.log([[0.6, 0.4]] * 2 + [[0.9, 0.1]]), [0.75, 0.25], [0.9, 0.1]
-    found = loop._validation_measures(logits, np.array([1, 1, 0]), np.array(prior), np.array(prevalence))
+    found = finetuning._validation_metrics(logits, np.array([1, 1, 0]), np.array(prior), np.array(prevalence))
     np.testing.assert_allclose(found, [1, 1 / 3, -np.log([2 / 3, 3 / 4]).mean()])
 
 

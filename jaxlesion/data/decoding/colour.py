@@ -47,7 +47,7 @@ def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
         if mode == "L" and source.profile.xcolor_space == "RGB ":
             mode = "RGB"
         transform = ImageCms.buildTransform(source, ImageCms.createProfile("sRGB"), mode, "RGB")
-    except (OSError, ValueError, ImageCms.PyCMSError):
+    except OSError, ValueError, ImageCms.PyCMSError:
         return None
     probe = Image.fromarray(_PROBE).convert(mode)
     converted = np.asarray(transform.apply(probe), int)

@@ -9,8 +9,7 @@ from types import ModuleType
 
 from PIL import Image, ImageSequence
 
-from jaxlesion.data import formats
-from jaxlesion.data.decoding import depth
+from jaxlesion.data.decoding import depth, formats
 from jaxlesion.data.decoding.orientation import orientation, set_orientation
 from jaxlesion.errors import InputError
 

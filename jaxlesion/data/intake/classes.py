@@ -119,7 +119,7 @@ def holds_predictions(table: pd.DataFrame) -> bool:
         return True
     scores = numbers(table.iloc[:100, 1:])
     fractional = ((scores > 0) & (scores < 1)).any(axis=1) & ((scores >= 0) & (scores <= 1)).all(axis=1)
-    return 2 * fractional.sum() > len(scores)
+    return bool(2 * fractional.sum() > len(scores))
 
 
 def _second_opinions(table: pd.DataFrame, first: Classes) -> list[Classes]:

@@ -9,12 +9,12 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from jaxlesion.data.formats import IMAGE_SUFFIXES, READ_SUFFIXES, is_image
+from jaxlesion.data.decoding.formats import IMAGE_SUFFIXES, READ_SUFFIXES, is_image
 from jaxlesion.data.images import ImageFile, attempt
 from jaxlesion.data.intake.ids import distinct_ids, image_id
+from jaxlesion.data.intake.sources import Source, walk
 from jaxlesion.data.intake.tables import is_table
 from jaxlesion.data.published import isic_number
-from jaxlesion.data.sources import Source, walk
 from jaxlesion.errors import InputError, some
 from jaxlesion.runtime.progress import say
 

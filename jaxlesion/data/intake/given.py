@@ -27,10 +27,10 @@ _SHARED = {
     "digest": "identical images",
     "patient": "patients",
     "source": "copies of one photograph",
-    "twins": "near-duplicate images",
+    "duplicates": "near-duplicate images",
     "group": "images that are linked through others",
 }
-_DEAL_ANEW = "or have the images dealt anew with --config.split.given=False"
+_ASSIGN_ANEW = "or have the images assigned anew with --config.split.given=False"
 
 
 @functools.lru_cache(maxsize=4096)
@@ -119,13 +119,13 @@ def _parts_in(listing: Listing) -> pd.Series | None:
     if not all(map(parts.equals, others)):
         raise InputError(
             f"{listing.place}: the columns {' and '.join(as_written(listing.table, columns))} could each be "
-            f"the split, and they differ. Name one with --config.columns.split=NAME, {_DEAL_ANEW}."
+            f"the split, and they differ. Name one with --config.columns.split=NAME, {_ASSIGN_ANEW}."
         )
     if lines := list(parts.index[parts == ""]):
         more = f" So too on line {some(lines[1:])}." if lines[1:] else ""
         raise InputError(
             f"{listing.place}, line {lines[0]}: {columns[0]} is {typed[lines[0]]!r}.{more} "
-            f"Write train, validation, calibration or test, {_DEAL_ANEW}."
+            f"Write train, validation, calibration or test, {_ASSIGN_ANEW}."
         )
     return parts
 
@@ -145,6 +145,6 @@ def leaks(placed: pd.DataFrame, links: pd.DataFrame) -> list[str]:
         if names and not (link == "group" and problems):
             problems.append(
                 f"The given split shares {what} between parts: {some(names)}. Scores would be too high. "
-                f"Put each in one part, {_DEAL_ANEW}."
+                f"Put each in one part, {_ASSIGN_ANEW}."
             )
     return problems

@@ -9,7 +9,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from jaxlesion.data.formats import IMAGE_SUFFIXES
+from jaxlesion.data.decoding.formats import IMAGE_SUFFIXES
 
 _ISIC_ID = re.compile(r"isic(_\d+(?:_downsampled)?)", re.IGNORECASE)
 _WHOLE_NUMBER = re.compile(r"0*(\d+)(?:\.0+)?")

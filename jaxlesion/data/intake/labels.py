@@ -63,7 +63,7 @@ class Listing:
     def _keys(self) -> dict[str, pd.Series]:
         return {role: keys(self.table, role, self.named) for role in ("lesion", "patient")}
 
-    def where(self, kept: pd.Series) -> "Listing":
+    def where(self, kept: pd.Series) -> Listing:
         return dataclasses.replace(self, table=self.table[kept], images=self.images[kept])
 
 

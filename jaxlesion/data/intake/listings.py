@@ -17,8 +17,8 @@ from jaxlesion.data.intake.ids import Index
 from jaxlesion.data.intake.joins import join
 from jaxlesion.data.intake.labels import Listing, matched_listing, names_an_image, with_header
 from jaxlesion.data.intake.layouts import HEADER_NAMES, layout_of
+from jaxlesion.data.intake.sources import Source
 from jaxlesion.data.intake.tables import TABLE_SUFFIXES, is_table, read_table
-from jaxlesion.data.sources import Source
 from jaxlesion.errors import InputError, some
 
 _ABOUT_IMAGES = re.compile(rb"image|isic.id|file|lesion|patient", re.IGNORECASE)

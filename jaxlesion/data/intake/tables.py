@@ -12,8 +12,8 @@ import pandas as pd
 
 from jaxlesion.data.intake import workbooks
 from jaxlesion.data.intake.columns import IMAGE_COLUMNS, USUAL, find_column, find_columns
+from jaxlesion.data.intake.sources import Source, walk
 from jaxlesion.data.intake.workbooks import Rows
-from jaxlesion.data.sources import Source, walk
 from jaxlesion.errors import InputError, some
 
 # ISIC 2024's metadata has 257 MB and 22 million cells.

@@ -15,7 +15,7 @@ from jaxlesion.data.intake.folders import contradicted, folder_labels
 from jaxlesion.data.intake.labels import Labels, Listing
 from jaxlesion.data.intake.listings import Tables, find_listings
 from jaxlesion.data.intake.options import Options
-from jaxlesion.data.sources import Source
+from jaxlesion.data.intake.sources import Source
 from jaxlesion.errors import InputError, some
 
 _OWN_FORMS = ("label", "folders")

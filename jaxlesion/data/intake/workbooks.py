@@ -6,7 +6,7 @@ from typing import Any
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from jaxlesion.data.sources import Source
+from jaxlesion.data.intake.sources import Source
 from jaxlesion.errors import InputError
 
 SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")

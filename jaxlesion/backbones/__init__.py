@@ -1,0 +1,1 @@
+"""Networks from images to features: the contract, one file for each family, and their weights."""

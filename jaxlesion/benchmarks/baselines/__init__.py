@@ -1,0 +1,1 @@
+"""The same work in other libraries, each at its best settings."""

@@ -1,0 +1,1 @@
+"""One module for each case of the benchmark command."""

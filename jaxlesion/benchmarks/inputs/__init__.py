@@ -1,0 +1,1 @@
+"""The images, weights and tables that the cases run on."""

@@ -1,0 +1,1 @@
+"""Settings: a `ConfigDict` that users edit, checked once into typed records."""

@@ -1,0 +1,233 @@
+"""Every setting, with its default and the values that it may take. docs/configs.md says what each does."""
+
+import dataclasses
+import typing
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+ShiftMode = Literal["adaptive", "all", "none"]
+SHIFT_MODES = typing.get_args(ShiftMode)
+
+Count = Annotated[int, Field(ge=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+Level = Annotated[float, Field(ge=0.5, lt=1)]
+Rho = Annotated[float, Field(gt=0, le=256)]
+Names = tuple[str, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Data:
+    name: Literal["ham10000", "isic2018", "isic2019", "generated", "custom"] = "ham10000"
+    dir: str = ""
+    prepared: str = ""
+    size: Annotated[int, Field(ge=32, le=1024)] = 224
+    skip_missing: bool = False
+    skip_conflicts: bool = False
+    classes: Names = ()
+    filter: str = ""
+    ignore: Names = ()
+    class_level: Annotated[int, Field(ge=-100, le=100)] = 0
+    generated_lesions: Annotated[int, Field(ge=60, le=100_000)] = 600
+    licence: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Columns:
+    image: str = ""
+    label: Names = ()
+    lesion: str = ""
+    patient: str = ""
+    split: str = ""
+    age: str = ""
+    sex: str = ""
+    site: str = ""
+    ignore: Names = ()
+
+    @property
+    def named(self) -> dict[str, list[str]]:
+        """The names that are given, by role."""
+        return {role: [own] if isinstance(own, str) else list(own) for role, own in vars(self).items() if own}
+
+
+@dataclasses.dataclass(frozen=True)
+class Split:
+    given: bool = True
+    seed: Seed = 0
+    by: Literal["lesion", "image"] = "lesion"
+    shares: Annotated[tuple[Share, ...], Field(min_length=4)] = (0.6, 0.1, 0.1, 0.2)
+    repeats: Annotated[int, Field(ge=1, le=100)] = 1
+    folds: Annotated[int, Field(ge=0, le=100)] = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Localize:
+    enabled: bool = False
+    network: str = "mobilenet_v2"
+    stages: Annotated[int, Field(ge=1, le=4)] = 3
+    context: bool = True
+    masks: bool = True
+    steps: Annotated[int, Field(ge=1, le=1_000_000)] = 2500
+    contour_steps: Annotated[int, Field(ge=0, le=1000)] = 10
+    margin: Annotated[float, Field(ge=0, le=2)] = 0.1
+    crop: bool = False
+    detail: Annotated[int, Field(ge=1, le=4)] = 2
+    control: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """The `train` section, for one network. All but `SHARED` may differ between networks."""
+
+    SHARED = ("balance", "checkpoint_steps")
+
+    weights: str = "imagenet"
+    size: Annotated[int, Field(ge=0, le=1024)] = 0
+    epochs: Annotated[int, Field(ge=0)] = 10
+    batch_size: Annotated[int, Field(ge=2)] = 32
+    loss: str | Callable = "cross_entropy"
+    optimizer: str | Callable = "adamw"
+    learning_rate: Positive = 5e-4
+    head_rate: Positive = 1.0
+    layer_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
+    schedule: Literal["cosine", "linear", "constant"] = "cosine"
+    warmup: Fraction = 0.1
+    momentum: Fraction = 0.9
+    weight_decay: Annotated[float, Field(ge=0)] = 0.05
+    dropout: Fraction = 0.2
+    drop_path: Fraction = 0.0
+    frozen_stages: Annotated[int, Field(ge=0)] = 0
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    choose_by: Literal["balanced_accuracy", "accuracy", "loss", "last"] = "balanced_accuracy"
+    balance: Share = 0.5
+    checkpoint_steps: Count = 500
+
+
+@dataclasses.dataclass(frozen=True)
+class Augment:
+    enabled: bool = True
+    flip: Share = 0.5
+    rotate: Share = 1.0
+    degrees: Annotated[float, Field(ge=0, le=180)] = 180.0
+    zoom: Share = 0.2
+    translate: Annotated[float, Field(ge=0, le=0.5)] = 0.08
+    colour: Fraction = 0.15
+
+
+@dataclasses.dataclass(frozen=True)
+class Shifting:
+    mode: ShiftMode = "adaptive"
+    shape: Literal["square", "diamond"] = "square"
+    rho: Rho = 22.0
+    stride: Count = 1
+    flips_and_rotations: bool = False
+    pooling: Literal["mean", "median"] = "mean"
+    confidence: Annotated[float, Field(gt=0.5, lt=1)] = 0.999
+    table: bool = False
+    partitions: Annotated[int, Field(ge=1, le=1000)] = 30
+
+
+@dataclasses.dataclass(frozen=True)
+class Sweep:
+    enabled: bool = False
+    rhos: Annotated[tuple[Rho, ...], Field(min_length=1)] = (6, 10, 14, 18, 20, 22, 26, 30)
+    strides: Annotated[tuple[Count, ...], Field(min_length=1)] = (1, 2, 3, 4, 5)
+
+
+@dataclasses.dataclass(frozen=True)
+class Whale:
+    enabled: bool = False
+    extractors: Names = ()
+    correlation: Annotated[float, Field(gt=0, le=1)] = 0.4
+    retries: Annotated[int, Field(ge=0, le=20)] = 3
+    whales: Annotated[int, Field(ge=1, le=1000)] = 30
+    iterations: Annotated[int, Field(ge=1, le=10_000)] = 50
+    switch: Share = 0.5
+    gate: bool = True
+    l2: Positive = 0.3
+    smoothing: Share = 0.25
+    cross_folds: Annotated[int, Field(ge=2, le=20)] = 5
+    controls: bool = True
+    classifiers: bool = False
+    repeats: Annotated[int, Field(ge=1, le=1000)] = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Confidence:
+    coverage: Level = 0.9
+    positive: str = ""
+    sensitivity: Level = 0.95
+    ood_rate: Annotated[float, Field(ge=0, le=0.5)] = 0.01
+    modes: tuple[ShiftMode, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Submit:
+    dir: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Report:
+    enabled: bool = True
+    images: bool = True
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluate:
+    final: str = "validation"
+    test: bool = True
+    rule: Literal["balanced_accuracy", "accuracy"] = "balanced_accuracy"
+    logit_adjustment: Share = 0.0
+    metadata: Share = 0.0
+    resamples: Annotated[int, Field(ge=0, le=100_000)] = 2000
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Config:
+    """A checked config. `train` is by network, and `settings` has everything as it goes into JSON."""
+
+    seed: Seed = 0
+    members: Annotated[Names, Field(min_length=1)] = ("mobilenet_v2", "resnet18")
+    methods: Names = ("shifting",)
+    data: Data
+    columns: Columns
+    split: Split
+    localize: Localize
+    train: Mapping[str, Recipe]
+    augment: Augment
+    shifting: Shifting
+    sweep: Sweep
+    whale: Whale
+    confidence: Confidence
+    submit: Submit
+    report: Report
+    evaluate: Evaluate
+    settings: Mapping[str, Any] = dataclasses.field(repr=False)
+
+    @property
+    def fitted_methods(self) -> Names:
+        return tuple(dict.fromkeys((*self.methods, *["whale"] * self.whale.enabled)))
+
+
+SECTIONS: dict[str, Any] = {
+    field.name: Recipe if field.name == "train" else field.type
+    for field in dataclasses.fields(Config)
+    if field.name == "train" or dataclasses.is_dataclass(field.type)
+}
+# By the name that follows `--config.`.
+SETTINGS: dict[str, dataclasses.Field] = {
+    prefix + field.name: field
+    for prefix, record in {"": Config, **{f"{name}.": own for name, own in SECTIONS.items()}}.items()
+    for field in dataclasses.fields(record)
+    if field.default is not dataclasses.MISSING
+}
+RENAMED = {
+    "shifting.turns": "shifting.flips_and_rotations",
+    "confidence.unfamiliar": "confidence.ood_rate",
+    "evaluate.lean": "evaluate.logit_adjustment",
+    "evaluate.details": "evaluate.metadata",
+}

@@ -1,0 +1,1 @@
+"""Decoded images, stored once through tensorflow-datasets."""

@@ -1,0 +1,1 @@
+"""The public data sets and weight files, fetched resumably and checked."""

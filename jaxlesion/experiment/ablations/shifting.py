@@ -1,0 +1,94 @@
+"""Paper A's experiments on one split: each member raw and shifted, the spread over partitions, the sweep."""
+
+import dataclasses
+import itertools
+from typing import Any
+
+import numpy as np
+
+from jaxlesion.evaluation import metrics
+from jaxlesion.experiment import calibration
+from jaxlesion.experiment.comparison import CONTROL, compared, spread
+from jaxlesion.experiment.subset import Subset
+from jaxlesion.methods import SHIFTING
+from jaxlesion.methods.shift_ensemble import NO_SHIFT, ShiftEnsemble
+from jaxlesion.posterior.probabilities import RULES
+from jaxlesion.shifting.ensemble import POOLINGS, Scorer, pool, pooled_shares
+
+
+def unshifted(subset: Subset) -> dict[str, np.ndarray]:
+    """The outputs of each member, and of them all."""
+    rows, table = np.arange(len(subset.rows)), subset.table("unshifted", NO_SHIFT)
+    each = {name: table(member, rows, NO_SHIFT) for member, name in enumerate(subset.networks)}
+    pooled = pool(list(each.values()), subset.model.ensemble.pooling)
+    return {name: outputs[:, 0] for name, outputs in each.items()} | {CONTROL: pooled}
+
+
+def variants(subset: Subset) -> dict[str, np.ndarray]:
+    """The outputs of paper A's classifiers. Without the table, only the model's own mode is shifted."""
+    ensemble, count, pooled = subset.model.ensemble, len(subset.rows), unshifted(subset)
+    if subset.config.shifting.table:
+        lattice = subset.table("lattice", ensemble.offsets)
+        for pooling in POOLINGS:
+            for member, name in enumerate(subset.networks):
+                pooled[f"{name}_shifted_{pooling}"] = pool(
+                    [lattice(member, np.arange(count), ensemble.offsets)], pooling
+                )
+            pooled[f"shifted_ensemble_{pooling}"] = pooled_shares(lattice, count, ensemble.shares(), pooling)
+    if ensemble.mode != "none":
+        pooled["shifted_ensemble"] = ensemble.scores(subset)
+    return pooled
+
+
+def on_test(test: Subset) -> dict[str, Any]:
+    """The fields `shifts` and `partitions` of a split's metrics."""
+    shifts = test.model.ensemble.outputs(test).shifts
+    found: dict[str, Any] = {
+        "shifts": {
+            "lattice": len(test.model.ensemble.offsets),
+            "mean": shifts.mean(),
+            "most": int(shifts.max()),
+        }
+    }
+    if test.config.shifting.table:
+        found["partitions"] = {f"shifted_ensemble_{own}": _partitions(test, own) for own in POOLINGS}
+    return found
+
+
+def sweep(validation: Subset) -> list[dict[str, float]]:
+    """The paper's Fig. 3: for each `rho` and stride, the mean and median accuracy over random partitions.
+
+    All cells come from one table over the union of their lattices. A lattice too small to share has no cell.
+    """
+    model, labels, wanted = validation.model, validation.labels, validation.config.sweep
+    cells = [
+        dataclasses.replace(model.ensemble, rho=r, stride=s)
+        for r, s in itertools.product(wanted.rhos, wanted.strides)
+    ]
+    cells = [cell for cell in cells if len(cell.offsets) >= cell.members]
+    table = validation.table("sweep", np.unique(np.concatenate([cell.offsets for cell in cells]), axis=0))
+    rows, weights = [], model.using(method=SHIFTING).posterior.weights(model.decision.rule)
+    for cell in cells:
+        decisions = [(own * weights).argmax(1) for own in _over_partitions(validation, cell, table)]
+        tables = np.stack([metrics.confusion(labels, decided, len(model.classes)) for decided in decisions])
+        row = {"rho": cell.rho, "stride": cell.stride, "shifts": len(cell.offsets)}
+        for name, summary in itertools.product(RULES, POOLINGS):
+            row[f"{summary}_{name}"] = float(POOLINGS[summary](getattr(metrics, name)(tables)))
+        rows.append(row)
+    return rows
+
+
+def _over_partitions(subset: Subset, ensemble: ShiftEnsemble, table: Scorer) -> list[np.ndarray]:
+    draws = range(subset.config.shifting.partitions)
+    return [pooled_shares(table, len(subset.rows), ensemble.shares(draw), ensemble.pooling) for draw in draws]
+
+
+def _partitions(test: Subset, pooling: str) -> dict[str, Any]:
+    """The spread of the shifted ensemble's metrics over random partitions."""
+    ensemble = dataclasses.replace(test.model.ensemble, pooling=pooling)
+
+    def each(subset: Subset) -> dict[str, np.ndarray]:
+        scores = _over_partitions(subset, ensemble, subset.table("lattice", ensemble.offsets))
+        return {str(number): own for number, own in enumerate(scores)}
+
+    return spread(list(compared(test, calibration.probabilities(test, each), resamples=0).values()))

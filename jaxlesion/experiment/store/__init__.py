@@ -1,0 +1,1 @@
+"""What a run keeps in its workdir, under which keys, and which process writes it."""

@@ -1,0 +1,162 @@
+"""The training stage: which members a config asks for, what they start from, and their training."""
+
+import dataclasses
+import functools
+import hashlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from jaxlesion.backbones import catalog, weights
+from jaxlesion.backbones.backbone import Backbone, Variables
+from jaxlesion.config.schema import Config, Recipe
+from jaxlesion.errors import InputError
+from jaxlesion.experiment.dataset import Fold
+from jaxlesion.experiment.store.keys import Key, section
+from jaxlesion.experiment.store.trained import Trained
+from jaxlesion.experiment.store.workdir import Workdir
+from jaxlesion.model.parts import Member, find_backbone
+from jaxlesion.runtime import plugins
+from jaxlesion.runtime.cluster import on_process_0
+from jaxlesion.runtime.progress import say
+from jaxlesion.training.classification import check
+from jaxlesion.training.feeding import Examples
+from jaxlesion.training.finetuning import finetune
+
+
+@dataclasses.dataclass(frozen=True)
+class Planned:
+    """A member to train. `name` is its network's, numbered from the second use."""
+
+    name: str
+    member: Member
+    recipe: Recipe
+    key: Key
+    cropped: bool = False
+
+    def place(self, workdir: Workdir, fold: int) -> Trained:
+        return Trained(workdir, fold, self.name, self.key)
+
+
+def plan(config: Config) -> list[Planned]:
+    """With crops, each is named `<name>_crop`, and any controls on whole images follow them."""
+    names, planned = list(map(plugins.short_name, config.members)), []
+    for position, (name, network) in enumerate(zip(names, config.members, strict=True)):
+        recipe, use = config.train[network], names[: position + 1].count(name)
+        backbone = find_backbone(network, download=recipe.weights in weights.PRETRAINED)
+        member = Member(network, backbone.sized(recipe.size or config.data.size))
+        check(member.backbone, recipe)
+        planned.append(
+            Planned(f"{name}_{use}" if use > 1 else name, member, recipe, _key(config, member, recipe))
+        )
+    if not config.localize.crop:
+        return planned
+    crops = localizer_key(config) | section("localize", config.localize, "margin", "contour_steps", "detail")
+
+    def cropped(own: Planned) -> Planned:
+        located_at = {"localize.size": None if own.member.size == config.data.size else config.data.size}
+        return dataclasses.replace(
+            own, name=f"{own.name}_crop", key=own.key | crops | located_at, cropped=True
+        )
+
+    return [*map(cropped, planned), *planned * config.localize.control]
+
+
+def with_masks(planned: Planned, fingerprint: str) -> Planned:
+    """Crops depend on the masks that the localizer learnt from, and so does what is trained on them."""
+    return (
+        dataclasses.replace(planned, key=planned.key | {"masks.fingerprint": fingerprint})
+        if planned.cropped
+        else planned
+    )
+
+
+def stem_weights(config: Config) -> str:
+    """`train.weights` for the localizer's network."""
+    network = config.localize.network
+    return config.train[network].weights if catalog.find(network, download=False).weights else "random"
+
+
+def localizer_key(config: Config) -> Key:
+    settings = section("localize", config.localize, "network", "stages", "context", "steps", "masks")
+    return {"seed": config.seed, "localize.weights": _identity(stem_weights(config))} | settings
+
+
+@on_process_0
+def pretrained(backbone: Backbone, source: str) -> Variables | None:
+    """The variables that `train.weights` names, or None for random ones."""
+    if source in weights.PRETRAINED and backbone.weights is None and backbone.fingerprint:
+        say(f"{backbone.name} was given no weights, so it starts from random ones.")
+        return None
+    return None if source == "random" else weights.starting(backbone, source, 0)
+
+
+def fit(
+    config: Config,
+    planned: Planned,
+    start: Variables | None,
+    pixels: Callable[[np.ndarray], np.ndarray],
+    fold: Fold,
+    place: Trained,
+) -> None:
+    """`pixels` maps the catalog's rows to what the member sees."""
+    from jaxlesion.reporting.tensorboard import write_curves  # Slow to import.
+
+    def examples(part: str) -> Examples:
+        rows = fold.rows(part)
+        return Examples(lambda positions: pixels(rows[positions]), fold.catalog.labels[rows])
+
+    backbone, seed, workdir = planned.member.backbone, fold.seed(config.seed, planned.name), place.workdir
+    start = start or weights.random(backbone, seed)
+    variables = weights.with_new_head(backbone, start, len(fold.catalog.classes))
+    history: dict = {}
+    place.begin()
+    if planned.recipe.epochs:
+        variables, history = finetune(
+            seed,
+            backbone,
+            variables,
+            planned.recipe,
+            config.augment,
+            examples("train"),
+            examples("validation"),
+            name=planned.name,
+            checkpoints=workdir.checkpoints(place.folder / "checkpoints"),
+            watch=functools.partial(
+                on_process_0(write_curves), workdir.root / "tensorboard" / f"fold{fold.number}" / planned.name
+            ),
+        )
+    place.finish(variables, history)
+
+
+def _key(config: Config, member: Member, recipe: Recipe) -> Key:
+    train, augment = section("train", recipe), section("augment", config.augment)
+    del train["train.checkpoint_steps"], train["train.size"]
+    if not augment.pop("augment.enabled"):
+        augment = dict.fromkeys(augment, 0.0)
+    sources = list(map(plugins.fingerprint, (member.network, recipe.loss, recipe.optimizer)))
+    if recipe.weights in weights.PRETRAINED and isinstance(member.backbone.weights, str | os.PathLike):
+        sources.append(_identity(os.fspath(member.backbone.weights)))
+    return {
+        "seed": config.seed,
+        "data.size": member.size,
+        **train,
+        **augment,
+        "train.weights": _identity(recipe.weights),
+        "train.loss": plugins.defined_name(plugins.for_json(recipe.loss)),
+        "train.optimizer": plugins.defined_name(plugins.for_json(recipe.optimizer)),
+        "source.fingerprint": sources if any(sources) else None,
+    }
+
+
+def _identity(start: str) -> str:
+    if start in (*weights.PRETRAINED, "random"):
+        return start
+    path = Path(start).expanduser()
+    if not path.is_file():
+        raise InputError(
+            f"There is no file {start} of weights. config.train.weights is imagenet, random or a file."
+        )
+    return f"sha256 {hashlib.sha256(path.read_bytes()).hexdigest()[:16]}"

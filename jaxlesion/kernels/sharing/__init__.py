@@ -1,0 +1,1 @@
+"""A compiler that computes what shifted views of one image have in common once."""

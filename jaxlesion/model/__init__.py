@@ -1,0 +1,1 @@
+"""The fitted model: it predicts, and is saved, loaded and exported."""

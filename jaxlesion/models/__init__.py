@@ -1,1 +1,0 @@
-"""One file for each architecture, and the import of published weights."""

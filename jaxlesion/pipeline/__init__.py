@@ -1,1 +1,0 @@
-"""The stages, the workdir, the saved model, and the config's defaults and checks."""

@@ -1,0 +1,116 @@
+"""A recipe as an objective: the classifier in its training form, its loss and its Optax rule."""
+
+from collections.abc import Callable, Mapping
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxlesion.backbones.backbone import Backbone, Variables
+from jaxlesion.backbones.classifier import Classifier
+from jaxlesion.config.schema import Augment, Recipe
+from jaxlesion.errors import InputError
+from jaxlesion.kernels.products import cpu_has_bfloat16
+from jaxlesion.runtime import plugins
+from jaxlesion.runtime.mesh import unpadded
+from jaxlesion.runtime.precision import float32_jit
+from jaxlesion.training.augment import augment
+from jaxlesion.training.step import Batch, Objective
+
+LOSSES: dict[str, Callable] = {"cross_entropy": optax.softmax_cross_entropy_with_integer_labels}
+
+
+def training_classifier(backbone: Backbone, classes: int, recipe: Recipe) -> Classifier:
+    """Activations are bfloat16 on accelerators. Weights, statistics and logits are always float32."""
+    automatic, on_cpu = recipe.precision == "auto", jax.default_backend() == "cpu"
+    dtype = jnp.dtype(("float32" if on_cpu else "bfloat16") if automatic else recipe.precision)
+    narrow = automatic and on_cpu and cpu_has_bfloat16()
+    return Classifier(
+        backbone, classes, recipe.frozen_stages, recipe.dropout, recipe.drop_path, dtype, narrow
+    )
+
+
+def check(backbone: Backbone, recipe: Recipe) -> None:
+    """Raises if the recipe cannot be followed, so that it shows before any work."""
+    loss_of(recipe), rule_of(recipe), backbone.layout
+    Classifier(backbone, 1, recipe.frozen_stages, drop_path=recipe.drop_path)
+
+
+def objective(
+    classifier: Classifier, variables: Variables, recipe: Recipe, augmentation: Augment, steps: int
+) -> Objective:
+    """For batches of uint8 `images` and their `labels`."""
+    per_image, depths = loss_of(recipe), classifier.depths(variables["params"])
+
+    def loss(variables: Variables, batch: Batch, key: jax.Array) -> tuple[jax.Array, Variables]:
+        (augment_key, dropout_key), batch = jax.random.split(key), unpadded(batch, recipe.batch_size)
+        images = augment(augment_key, batch["images"], augmentation)
+        logits, updated = classifier.train(variables, images, dropout_key)
+        return jnp.mean(per_image(logits, batch["labels"])), updated
+
+    return Objective(
+        loss,
+        optimizer(recipe, steps, depths),
+        frozen={name for name, depth in depths.items() if depth < recipe.frozen_stages},
+        # Asking for all digits would only keep bfloat16 from an accelerator's fastest kernels.
+        jit=float32_jit if classifier.dtype == jnp.float32 else jax.jit,
+    )
+
+
+def loss_of(recipe: Recipe) -> Callable:
+    """From logits `[B, K]` and labels `[B]` to the losses."""
+    return _chosen("loss", recipe.loss, LOSSES)
+
+
+def rule_of(recipe: Recipe) -> Callable[[optax.Schedule], optax.GradientTransformation]:
+    """From the schedule to the Optax rule. In ours, weight decay reaches kernels only."""
+
+    def kernels(params: optax.Params) -> optax.Params:
+        return jax.tree.map(lambda leaf: leaf.ndim > 1, params)
+
+    def adamw(rate: optax.Schedule) -> optax.GradientTransformation:
+        return optax.adamw(rate, b1=recipe.momentum, weight_decay=recipe.weight_decay, mask=kernels)
+
+    def sgd(rate: optax.Schedule) -> optax.GradientTransformation:
+        return optax.chain(
+            optax.add_decayed_weights(recipe.weight_decay, kernels), optax.sgd(rate, recipe.momentum)
+        )
+
+    return _chosen("optimizer", recipe.optimizer, {"adamw": adamw, "sgd": sgd})
+
+
+def _chosen(setting: str, given: str | Callable, ours: Mapping[str, Callable]) -> Callable:
+    if not isinstance(given, str):
+        return given
+    if given not in ours and not plugins.is_reference(given):
+        raise InputError(
+            f"config.train.{setting} is {given!r}. It must be {', '.join(ours)}, a function or FILE.py:NAME."
+        )
+    return ours.get(given) or plugins.load(given)
+
+
+def schedule(recipe: Recipe, steps: int) -> optax.Schedule:
+    """Rises linearly over the warm-up, then stays level or falls to zero."""
+    warmup = int(recipe.warmup * steps)
+    rate, rest = recipe.learning_rate, max(steps - warmup, 1)
+    after = {
+        "constant": optax.constant_schedule(rate),
+        "cosine": optax.cosine_decay_schedule(rate, rest),
+        "linear": optax.linear_schedule(rate, 0.0, rest),
+    }[recipe.schedule]
+    if not warmup:
+        return after
+    return optax.join_schedules([optax.linear_schedule(rate / (warmup + 1), rate, warmup), after], [warmup])
+
+
+def optimizer(recipe: Recipe, steps: int, depths: Mapping[str, int]) -> optax.GradientTransformation:
+    """The head's steps are `head_rate` times as long, and each stage's `layer_decay` times the next one's."""
+    last = depths["head"] - 1
+
+    def scaled(updates: Variables, _: object) -> Variables:
+        rates = {
+            n: recipe.head_rate if n == "head" else recipe.layer_decay ** (last - depths[n]) for n in updates
+        }
+        return {name: optax.tree.scale(rates[name], own) for name, own in updates.items()}
+
+    return optax.chain(rule_of(recipe)(schedule(recipe, steps)), optax.stateless(scaled))

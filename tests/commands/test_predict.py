@@ -1,0 +1,55 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from jaxlesion.main import main
+from tests.runs import scores
+
+
+@pytest.fixture
+def predict(finished, tmp_path):
+    def call(*arguments, status=0):
+        output = tmp_path / "out.csv"
+        assert main(["predict", f"--model={finished}", *map(str, arguments), f"--output={output}"]) == status
+        return pd.read_csv(output, index_col="image")
+
+    return call
+
+
+def test_predict_reproduces_the_runs_test_predictions_among_other_images(predict, finished, data):
+    final = pd.read_csv(finished / "predictions/final.csv", index_col="image")
+    np.testing.assert_allclose(predict(data, "--format=isic").loc[final.index], final, rtol=0, atol=1e-7)
+    table, cases = predict(data), pd.read_csv(finished / "cases.csv", index_col="image").drop(columns="fold")
+    pd.testing.assert_frame_equal(table.loc[final.index].drop(columns="path"), cases, atol=1e-6)
+    assert list(cases["balanced_class"]) == list(final.idxmax(axis=1))
+    assert list(table["class"]) == list(table.filter(like="p_").idxmax(axis=1).str[2:])
+    assert (table["class"] != table["balanced_class"]).any()
+    assert all(Path(path).is_file() and Path(path).stem == image for image, path in table["path"].items())
+    assert all(row["class"] in row["set"].split("|") for _, row in table.iterrows())
+    np.testing.assert_allclose(table.filter(like="p_").sum(axis=1), 1)
+    parts = pd.read_csv(finished / "splits.csv", index_col="image")["part"]
+    assert table["trained_on"].to_dict() == (parts == "train").to_dict()
+
+
+def test_an_unreadable_image_does_not_lose_the_others(predict, data, tmp_path, capsys):
+    good, bad = min(data.rglob("*.jpg")), tmp_path / "bad.jpg"
+    bad.write_bytes(b"no picture")
+    assert list(predict(bad, good, status=2).index) == [good.stem]
+    assert "bad.jpg" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("flags", "name"),
+    [
+        ([], "final"),
+        (["--method=whale"], "whale"),
+        (["--shifts=none"], "unshifted_ensemble"),
+        (["--method=shifting"], "shifted_ensemble"),
+    ],
+)
+def test_predict_reproduces_each_method_from_the_files(both, data, tmp_path, flags, name):
+    output, wanted = tmp_path / "out.csv", scores(both, name)
+    assert main(["predict", f"--model={both}", str(data), f"--output={output}", "--format=isic", *flags]) == 0
+    np.testing.assert_allclose(pd.read_csv(output, index_col="image").loc[wanted.index], wanted, atol=1e-5)

@@ -1,0 +1,92 @@
+"""Settings of the runs that tests share, and readers of what a run writes."""
+
+import json
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+from jaxlesion.data.images import decode
+from jaxlesion.main import main
+
+ROOT = Path(__file__).parents[1]
+PLUGINS = ROOT / "tests/plugins"
+
+# Paper B's stages, on crops, with every experiment on.
+BOTH = (
+    *("train.epochs=4", "localize.enabled", "localize.steps=100", "localize.crop", "localize.control"),
+    *("whale.enabled", "whale.whales=6", "whale.iterations=4", "whale.cross_folds=3", "whale.repeats=3"),
+    "evaluate.resamples=50",
+)
+# What the HAM10000 recipes add to the papers.
+TUNED = (
+    *("shifting.flips_and_rotations", "shifting.rho=4", "evaluate.logit_adjustment=0.25"),
+    *("evaluate.metadata=1", "report.enabled", "train.choose_by=last"),
+)
+# All that a user can bring from `PLUGINS`, with members of two sizes.
+BACKBONE, HEAD = "net.py:attention", "heads.py:Centroids"
+OWN = (
+    *(f"members={BACKBONE},tiny", "train.size.net-attention=40", "train.drop_path.net-attention=0.1"),
+    *(f"methods=shifting,probe,{HEAD}", "train.loss=recipe.py:raised", "train.optimizer=recipe.py:clipped"),
+    *("train.epochs=4", "shifting.rho=4", "evaluate.final=shifting"),
+)
+_WORK = {
+    "training": "jaxlesion.experiment.training.fit",
+    "localizer": "jaxlesion.localization.training.fit",
+    "views": "jaxlesion.model.scorer.Views.scores",
+    "features": "jaxlesion.model.scorer.features",
+    "statistics": "jaxlesion.model.scorer.statistics",
+    "search": "jaxlesion.methods.whale.select",
+    "softmax": "jaxlesion.methods.whale.fit_softmax",
+}
+
+
+def flags_for(*settings):
+    return [f"--config.{setting}" for setting in settings]
+
+
+def forbid(monkeypatch, *work):
+    """From here on, the test fails if any of this `_WORK` is done."""
+    for name in work:
+        monkeypatch.setattr(_WORK[name], lambda *_, name=name, **__: pytest.fail(f"Computed again: {name}"))
+
+
+def metrics(workdir):
+    return json.loads((workdir / "metrics.json").read_text())
+
+
+def split(workdir):
+    (only,) = metrics(workdir)["splits"]
+    return only
+
+
+def scores(workdir, name="final"):
+    return pd.read_csv(workdir / "predictions" / f"{name}.csv", index_col="image")
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name[0] != "."}
+
+
+def edit(path, old, new):
+    text = Path(path).read_text()
+    assert text.count(old) == 1
+    Path(path).write_text(text.replace(old, new))
+
+
+def assert_predict_and_export_agree(workdir, name, data, folder, *flags, atol=1e-4):
+    """With the run's own scores for the classifier `name`, on its test images. Gives the export's card."""
+    wanted, flags = scores(workdir, name), [f"--model={workdir}", *flags]
+    images = [str(data / "images" / f"{image}.jpg") for image in wanted.index]
+    assert main(["predict", *flags, *images, "--format=isic", f"--output={folder / 'out.csv'}"]) == 0
+    predicted = pd.read_csv(folder / "out.csv", index_col="image")
+    np.testing.assert_allclose(predicted.loc[wanted.index], wanted, atol=1e-5)
+
+    assert main(["export", *flags, f"--output={folder / 'exported'}"]) == 0
+    card = json.loads((folder / "exported/model.json").read_text())
+    program = jax.export.deserialize(bytearray((folder / "exported/predictor.jaxexport").read_bytes()))
+    inputs = [np.stack([decode(image, size) for image in images]) for size in card["preprocessing"]["sizes"]]
+    np.testing.assert_allclose(program.call(*inputs)["scores"], wanted[card["classes"]], atol=atol)
+    return card
