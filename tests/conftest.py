@@ -1,8 +1,10 @@
 """All workers and their subprocesses share one cache of programs, and each finished run."""
 
+import collections
 import contextlib
 import os
 import shutil
+import statistics
 import tempfile
 from pathlib import Path
 
@@ -33,6 +35,14 @@ def pytest_configure(config):
         # Compiled programs are keyed by their content, so they can serve the next run of the tests too.
         speed.set_environment(config.cache.mkdir("jax") if hasattr(config, "cache") else folder.name)
     speed.apply_environment()
+
+
+def pytest_collection_modifyitems(items):
+    """Files with the largest share of slow tests start first, so that both workers end together."""
+    slow = collections.defaultdict(list)
+    for item in items:
+        slow[item.path].append(bool(item.get_closest_marker("slow")))
+    items.sort(key=lambda item: (-statistics.mean(slow[item.path]), item.path))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -19,7 +19,7 @@ from jaxlesion.errors import InputError
 # A cheap first reduction to 3 times the final size cannot be told from resampling all the way.
 _REDUCING_GAP = 3
 
-Picture = Source | os.PathLike[str] | str | Image.Image | np.ndarray
+type Picture = Source | os.PathLike[str] | str | Image.Image | np.ndarray
 
 
 @dataclasses.dataclass(frozen=True)

@@ -131,7 +131,7 @@ def _searches(
     return everywhere(jax.vmap(one)(keys, weights))
 
 
-def _error_weights(labels: np.ndarray, counted: ArrayLike | None, count: int, balanced: bool) -> np.ndarray:
+def _error_weights(labels: np.ndarray, counted: Any, count: int, balanced: bool) -> np.ndarray:
     """`[R, N]`: what each validation row weighs in each search's error."""
     counted = np.ones((count, len(labels)), bool) if counted is None else np.asarray(counted)
     if counted.dtype != bool or counted.shape != (count, len(labels)):

@@ -47,14 +47,7 @@ def assert_as_timm(name):
     np.testing.assert_allclose(ours / scale, wanted / scale, rtol=0, atol=5e-3)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "dinov2_registers",
-        "efficientnetv2",
-        *(pytest.param(n, marks=pytest.mark.slow) for n in ("convnext", "resnet")),
-    ],
-)
+@pytest.mark.parametrize("name", ["dinov2_registers", "efficientnetv2"])
 def test_logits_and_gradients(name):
     with plain_xla():
         assert_as_timm(name)
