@@ -21,10 +21,10 @@ __all__ = ["PRETRAINED", "fetch", "random", "read", "starting", "with_new_head"]
 PRETRAINED = ("imagenet", "pretrained")
 
 
-def starting(backbone: Backbone, source: str | os.PathLike, seed: int) -> Variables:
-    """The variables that `source` names: one of `PRETRAINED`, "random" or a file. They may have a head."""
+def starting(backbone: Backbone, source: str | os.PathLike) -> Variables | None:
+    """The variables of `PRETRAINED` or a file, which may have a head. None if it starts from `random`."""
     if source == "random":
-        return random(backbone, seed)
+        return None
     if source not in PRETRAINED:
         return read(backbone, Path(source).expanduser())
     own = backbone.weights
@@ -37,7 +37,7 @@ def starting(backbone: Backbone, source: str | os.PathLike, seed: int) -> Variab
     if isinstance(backbone.module, Chain):
         raise InputError(f"{backbone.name} has no published weights. Set --config.train.weights=random.")
     say(f"{backbone.name} was given no weights, so it starts from random ones.")
-    return random(backbone, seed)
+    return None
 
 
 def fetch(backbone: Backbone) -> Path:

@@ -9,6 +9,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from jaxlesion import methods
+from jaxlesion.backbones import weights
 from jaxlesion.config.checks import checked
 from jaxlesion.config.loading import load_config
 from jaxlesion.config.schema import Config
@@ -57,7 +58,7 @@ def run_splits(config: Config, workdir: Workdir, only: int | None = None) -> Res
     members, settings = training.plan(config), localization.plan(config)
     for name in config.fitted_methods:
         methods.find(name)
-    start = functools.cache(training.pretrained)
+    start = functools.cache(cluster.on_process_0(weights.starting))
     stem = start(settings.backbone, training.stem_weights(config)) if settings else None
 
     def fetch_weights(folds: int) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxlesion.backbones import catalog, weights
-from jaxlesion.backbones.backbone import Backbone, Variables
+from jaxlesion.backbones.backbone import Variables
 from jaxlesion.config.schema import Config, Recipe
 from jaxlesion.errors import InputError
 from jaxlesion.experiment.dataset import Fold
@@ -20,7 +20,6 @@ from jaxlesion.experiment.store.workdir import Workdir
 from jaxlesion.model.parts import Member, find_backbone
 from jaxlesion.runtime import plugins
 from jaxlesion.runtime.cluster import on_process_0
-from jaxlesion.runtime.progress import say
 from jaxlesion.training.classification import check
 from jaxlesion.training.feeding import Examples
 from jaxlesion.training.finetuning import finetune
@@ -82,15 +81,6 @@ def stem_weights(config: Config) -> str:
 def localizer_key(config: Config) -> Key:
     settings = section("localize", config.localize, "network", "stages", "context", "steps", "masks")
     return {"seed": config.seed, "localize.weights": _identity(stem_weights(config))} | settings
-
-
-@on_process_0
-def pretrained(backbone: Backbone, source: str) -> Variables | None:
-    """The variables that `train.weights` names, or None for random ones."""
-    if source in weights.PRETRAINED and backbone.weights is None and backbone.fingerprint:
-        say(f"{backbone.name} was given no weights, so it starts from random ones.")
-        return None
-    return None if source == "random" else weights.starting(backbone, source, 0)
 
 
 def fit(

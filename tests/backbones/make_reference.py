@@ -147,7 +147,7 @@ def of_repository(name):
         network = timm.create_model(f"hf-hub:{name}", pretrained=True, num_classes=0, **options)
     else:
         network = timm.create_model(f"vit_{name.split('-')[1]}_patch14_dinov2", dynamic_img_size=True)
-        tensors = to_published(find(name), weights.starting(find(name), "pretrained", 0))
+        tensors = to_published(find(name), weights.starting(find(name), "pretrained"))
         network.load_state_dict({key: torch.from_numpy(value) for key, value in tensors.items()})
     x = _normalised(network.pretrained_cfg["mean"], network.pretrained_cfg["std"]).float()
     return {name: network.eval()(x).detach().numpy()[:, KEPT_LOGITS]}

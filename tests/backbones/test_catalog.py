@@ -73,7 +73,7 @@ def test_an_unsupported_name(name, message):
 
 def test_tiny_does_not_silently_start_from_random_weights():
     with pytest.raises(InputError, match="no published weights"):
-        weights.starting(catalog.find("tiny"), "imagenet", 0)
+        weights.starting(catalog.find("tiny"), "imagenet")
 
 
 def test_checking_a_name_imports_no_jax():

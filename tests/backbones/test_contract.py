@@ -132,7 +132,7 @@ def test_what_a_backbone_cannot_do_is_said_before_training():
 )
 def test_a_module_that_breaks_the_contract(make, message):
     with pytest.raises(InputError, match=message):
-        weights.starting(make(), "random", 0)
+        weights.random(make(), 0)
 
 
 def test_whatever_changes_the_outputs_changes_the_repr():
@@ -148,16 +148,17 @@ def test_a_users_weights(tmp_path, capsys):
     given, path = jax.jit(OWN.module.init, static_argnums=2)(KEY, IMAGES, False), tmp_path / "own.safetensors"
     safetensors.numpy.save_file(traverse_util.flatten_dict(jax.device_get(given), sep="/"), path)
     starts = [
-        weights.starting(dataclasses.replace(OWN, weights=w), "imagenet", 0)
+        weights.starting(dataclasses.replace(OWN, weights=w), "imagenet")
         for w in (given, lambda: given, path)
     ]
-    for start in (*starts, weights.starting(OWN, str(path), 0)):
+    for start in (*starts, weights.starting(OWN, str(path))):
         np.testing.assert_array_equal(
             start["params"]["backbone_head"]["kernel"], given["params"]["head"]["kernel"]
         )
     with pytest.raises(InputError, match="another shape: params/positions"):
-        weights.starting(OWN.sized(32), path, 0)
-    assert weights.starting(MAPLESS, "imagenet", 0)["params"]["first"]["kernel"].any()
+        weights.starting(OWN.sized(32), path)
+    assert weights.starting(MAPLESS, "imagenet") is None
+    assert weights.random(MAPLESS, 0)["params"]["first"]["kernel"].any()
     assert "starts from random" in "".join(capsys.readouterr())
 
 

@@ -108,7 +108,7 @@ def test_seeded_weights_in_the_published_format(name, tmp_path, monkeypatch):
 @pytest.mark.downloads
 @pytest.mark.parametrize("name", WITH_REAL_WEIGHTS)
 def test_imagenet_weights(name):
-    assert_matches(name, weights.starting(find(name), "imagenet", 0), "imagenet", SHAPES[:1])
+    assert_matches(name, weights.starting(find(name), "imagenet"), "imagenet", SHAPES[:1])
 
 
 @pytest.mark.slow
@@ -118,6 +118,6 @@ def test_a_repositorys_weights_and_preprocessing(name):
     backbone, wanted = find(name), np.load(FOLDER / "families.npz")[name]
     with plain_xla():
         features = jax.jit(backbone.features)(
-            weights.starting(backbone, "pretrained", 0), pictures(small_rows.SHAPE)
+            weights.starting(backbone, "pretrained"), pictures(small_rows.SHAPE)
         )
     np.testing.assert_allclose(features[:, KEPT_LOGITS], wanted, rtol=0, atol=1e-4 * np.abs(wanted).max())
