@@ -105,7 +105,12 @@ def _parser() -> argparse.ArgumentParser:
     benchmark.add_argument("--images", type=int, default=100, help="how many, for the cases that take many")
     benchmark.add_argument("--update", type=Path, metavar="PAGE", help="rewrite the tables in BENCHMARKS.md")
     benchmark.add_argument("--rehearse", action="store_true", help="run the gpu case on the CPU, and small")
-    benchmark.add_argument("--compile", action="store_true", help="add torch.compile, which takes minutes")
+    benchmark.add_argument(
+        "--compile",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="with torch.compile, which takes minutes",
+    )
     benchmark.add_argument("--mealpy", type=Path, metavar="PYTHON", help="a Python that has mealpy")
     benchmark.add_argument("--peer-iterations", type=int, default=5, help="how many of mealpy's 50 to time")
     return parser

@@ -31,12 +31,14 @@ class Suite:
     rehearse: bool
 
     def lattice(self) -> Iterator[list[Row]]:
-        for networks, size in self._works(lattice):
-            yield fresh(functools.partial(lattice.run, networks, size, compile=self.compile))
+        for networks in self._networks(lattice):
+            for size in self.sizes or (SIZES if networks in lattice.USUAL else SIZES[-1:]):
+                yield fresh(functools.partial(lattice.run, networks, size, compile=self.compile))
 
     def training(self) -> Iterator[list[Row]]:
-        for name, size in self._works(training):
-            yield fresh(functools.partial(training.run, name, size, self.images, compile=self.compile))
+        for name in self._networks(training):
+            for size in self.sizes or [0]:
+                yield fresh(functools.partial(training.run, name, size, self.images, compile=self.compile))
 
     def adaptive(self) -> Iterator[list[Row]]:
         yield fresh(self._adaptive)
@@ -95,13 +97,16 @@ class Suite:
             yield [coverage.run(scenario)]
 
     def gpu(self) -> Iterator[list[Row]]:
-        """Few enough networks that `torch.compile` ends in time. A rehearsal is the same on tiny inputs."""
-        size, images, batch, platform = (32, 8, 4, "cpu") if self.rehearse else (224, 4096, 64, "cuda")
-        settings: dict[str, Any] = {"compile": True, "precision": "bfloat16"}
+        """With nothing frozen, as an accelerator trains. A rehearsal is the same on tiny inputs."""
+        size, images, batch, platform = (64, 16, 8, "cpu") if self.rehearse else (224, 4096, 64, "cuda")
+        settings: dict[str, Any] = {"compile": self.compile, "precision": "bfloat16"}
         works: list[Callable[[], list[Row]]] = [
-            functools.partial(lattice.run, lattice.USUAL[0], size, **settings),
-            functools.partial(training.run, "mobilenet_v2", size, images, batch=batch, **settings),
-            functools.partial(training.run, "resnet18", size, images, batch=batch, **settings),
+            functools.partial(lattice.run, name, size, **settings)
+            if "+" in name
+            else functools.partial(
+                training.run, name, size, images, batch_size=batch, frozen_stages=0, **settings
+            )
+            for name in self.networks or (*lattice.USUAL, *training.USUAL)
         ]
         for work in works:
             rows = fresh(work, platform)
@@ -111,12 +116,8 @@ class Suite:
                 for row in rows
             ]
 
-    def _works(self, case: Any) -> list[tuple[str, int]]:
-        """The usual networks run small and large, and the others large."""
-        chosen = case.ALL if self.networks == ["all"] else self.networks or case.USUAL
-        return [
-            (n, size) for n in chosen for size in self.sizes or (SIZES if n in case.USUAL else SIZES[-1:])
-        ]
+    def _networks(self, case: Any) -> Sequence[str]:
+        return case.ALL if self.networks == ["all"] else self.networks or case.USUAL
 
     def _run(self) -> Any:
         from jaxlesion.benchmarks.inputs.stored import open_run

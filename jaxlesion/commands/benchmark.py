@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from jaxlesion.backbones import variants
 from jaxlesion.benchmarks.baselines import installed
 from jaxlesion.errors import InputError, some
 from jaxlesion.reporting import benchmark_page
@@ -49,10 +50,14 @@ def _check_networks(cases: Sequence[str], networks: Sequence[str]) -> None:
     for case, wanted, known in (
         ("lattice", named, (*training.ALL, unseen.NAME)),
         ("training", networks, training.ALL),
+        ("gpu", named, training.ALL),
     ):
-        if case in cases and (unknown := [name for name in wanted if name not in known]):
+        if case in cases and (
+            unknown := [name for name in wanted if name not in known and not variants.of_repository(name)]
+        ):
             raise InputError(
-                f"The {case} case has no {some(unknown)}. Choose --networks from {', '.join(known)}."
+                f"The {case} case has no {some(unknown)}. "
+                f"Choose --networks from {', '.join(known)}, or timm/NAME."
             )
 
 

@@ -123,6 +123,14 @@ def _check_together(values: Mapping[str, Any]) -> None:
     needs = {
         "localize.crop": (values["localize.enabled"], "--config.localize.enabled"),
         "localize.control": (values["localize.crop"], "--config.localize.crop"),
+        **{
+            f"augment.{name}": (
+                not values["augment.crop"],
+                "--config.augment.crop=0, as a crop is not warped",
+            )
+            for name in ("degrees", "zoom", "translate")
+            if values[f"augment.{name}"]
+        },
         "shifting.table": ("shifting" in methods, "shifting among --config.methods"),
         "sweep.enabled": ("shifting" in methods, "shifting among --config.methods"),
         "evaluate.final": (

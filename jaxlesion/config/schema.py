@@ -98,6 +98,7 @@ class Recipe:
     warmup: Fraction = 0.1
     momentum: Fraction = 0.9
     weight_decay: Annotated[float, Field(ge=0)] = 0.05
+    clip_norm: Annotated[float, Field(ge=0)] = 0.0
     dropout: Fraction = 0.2
     drop_path: Fraction = 0.0
     frozen_stages: Annotated[int, Field(ge=0)] = 0
@@ -115,6 +116,7 @@ class Augment:
     degrees: Annotated[float, Field(ge=0, le=180)] = 180.0
     zoom: Share = 0.2
     translate: Annotated[float, Field(ge=0, le=0.5)] = 0.08
+    crop: Share = 0.0
     colour: Fraction = 0.15
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -35,6 +35,9 @@ class Fold:
 
     def rows(self, part: str) -> np.ndarray:
         return np.flatnonzero(self.parts == part)
+
+    def whole_pixels(self, size: int) -> Callable[[np.ndarray], np.ndarray]:
+        return self.images[size].__getitem__
 
     def one_a_lesion(self, part: str) -> np.ndarray:
         """Of each lesion's rows, the one whose file has the least hash, which is as good as a random one."""

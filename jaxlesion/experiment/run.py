@@ -26,6 +26,7 @@ from jaxlesion.model.model import Model
 from jaxlesion.model.parts import decoded_sizes
 from jaxlesion.runtime import cluster, stopping
 from jaxlesion.runtime.progress import say
+from jaxlesion.training.augment import source_size
 
 
 def run(
@@ -84,6 +85,11 @@ def run_splits(config: Config, workdir: Workdir, only: int | None = None) -> Res
         for own in members
         for size in decoded_sizes(config.data.size, [own.member], config.localize.detail * own.cropped)
     }
+    sizes |= {
+        source_size(own.member.size, config.augment)
+        for own in members
+        if own.recipe.epochs and not own.cropped
+    }
     images = {size: prepare(catalog, size, config.data.prepared) for size in sorted(sizes)}
     folds = dataset.folds(catalog, images, masks, splits)
     say(f"{catalog.name}: {len(catalog.rows):,} images of {len(catalog.classes)} classes. Workdir: {workdir}")
@@ -137,10 +143,7 @@ def _one_split(
     places = {own.name: own.place(store.workdir, fold.number) for own in members}
     for own in members:
         if not places[own.name].exists():
-            size = own.member.size
-            pixels = (
-                located.cropped_pixels(size) if located and own.cropped else fold.images[size].__getitem__
-            )
+            pixels = located.cropped_pixels if located and own.cropped else fold.whole_pixels
             training.fit(
                 config, own, start(own.member.backbone, own.recipe.weights), pixels, fold, places[own.name]
             )

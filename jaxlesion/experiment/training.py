@@ -20,6 +20,7 @@ from jaxlesion.experiment.store.workdir import Workdir
 from jaxlesion.model.parts import Member, find_backbone
 from jaxlesion.runtime import plugins
 from jaxlesion.runtime.cluster import on_process_0
+from jaxlesion.training.augment import source_size
 from jaxlesion.training.classification import check
 from jaxlesion.training.feeding import Examples
 from jaxlesion.training.finetuning import finetune
@@ -87,21 +88,22 @@ def fit(
     config: Config,
     planned: Planned,
     start: Variables | None,
-    pixels: Callable[[np.ndarray], np.ndarray],
+    pixels: Callable[[int], Callable[[np.ndarray], np.ndarray]],
     fold: Fold,
     place: Trained,
 ) -> None:
-    """`pixels` maps the catalog's rows to what the member sees."""
+    """`pixels(size)` maps the catalog's rows to what the member sees, at that size."""
     from jaxlesion.reporting.tensorboard import write_curves  # Slow to import.
 
-    def examples(part: str) -> Examples:
-        rows = fold.rows(part)
-        return Examples(lambda positions: pixels(rows[positions]), fold.catalog.labels[rows])
+    def examples(part: str, size: int = planned.member.size) -> Examples:
+        rows, read = fold.rows(part), pixels(size)
+        return Examples(lambda positions: read(rows[positions]), fold.catalog.labels[rows])
 
     backbone, seed, workdir = planned.member.backbone, fold.seed(config.seed, planned.name), place.workdir
     start = start or weights.random(backbone, seed)
     variables = weights.with_new_head(backbone, start, len(fold.catalog.classes))
     history: dict = {}
+    source = source_size(backbone.size, config.augment)
     place.begin()
     if planned.recipe.epochs:
         variables, history = finetune(
@@ -114,6 +116,7 @@ def fit(
             examples("validation"),
             name=planned.name,
             checkpoints=workdir.checkpoints(place.folder / "checkpoints"),
+            sources=examples("train", source) if source != backbone.size else None,
             watch=functools.partial(
                 on_process_0(write_curves), workdir.root / "tensorboard" / f"fold{fold.number}" / planned.name
             ),

@@ -5,6 +5,8 @@ import functools
 import jax
 import jax.numpy as jnp
 
+from jaxlesion.kernels.resampling import resampled
+
 
 def bounding_boxes(masks: jax.Array, margin: float) -> jax.Array:
     """`[B, 4]` for bool `[B, H, W]`, widened on each side by `margin` of the box, within the image."""
@@ -17,14 +19,5 @@ def bounding_boxes(masks: jax.Array, margin: float) -> jax.Array:
 
 @functools.partial(jax.jit, static_argnames="size")
 def crop(images: jax.Array, boxes: jax.Array, size: int) -> jax.Array:
-    """Each box of uint8 `[B, H, W, 3]` as uint8 `[B, size, size, 3]`: bicubic and antialiased."""
-    lengths = jnp.array(images.shape[1:3])
-
-    def one(image: jax.Array, box: jax.Array) -> jax.Array:
-        scale = size / jnp.maximum((box[2:] - box[:2]) * lengths, 1)
-        shift = -box[:2] * lengths * scale
-        planes = jnp.moveaxis(image, 2, 0).astype(jnp.float32)
-        planes = jax.image.scale_and_translate(planes, (3, size, size), (1, 2), scale, shift, "cubic")
-        return jnp.moveaxis(jnp.clip(jnp.round(planes), 0, 255).astype(jnp.uint8), 0, 2)
-
-    return jax.vmap(one)(images, boxes)
+    """Each box of uint8 `[B, H, W, 3]` as uint8 `[B, size, size, 3]`."""
+    return jnp.round(resampled(images, boxes, size)).astype(jnp.uint8)

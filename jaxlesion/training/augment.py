@@ -1,12 +1,29 @@
-"""Random flips, rotation, zoom, translation and colour on the device, in one resampling."""
+"""Random geometry and colour on the device, in one resampling: an affine warp, or a crop and resize."""
+
+import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxlesion.config.schema import Augment
+from jaxlesion.kernels.resampling import resampled
 
 # The uniform numbers that one image takes.
 DRAWS = 13
+# A crop's width over its height, as a multiple of the image's. At 0.75 a crop of a 4:3 photograph is square.
+ASPECTS = 0.75, 1.1
+
+
+def source_size(size: int, settings: Augment) -> int:
+    """The side of the copy that augmentation starts from: large enough that the smallest crop is sharp.
+
+    >>> source_size(160, Augment(crop=0.45)), source_size(160, Augment())
+    (240, 160)
+    """
+    if not (settings.enabled and settings.crop):
+        return size
+    return 16 * math.ceil(size / max(settings.crop, 0.25) ** 0.5 / 16)
 
 
 def _reflect(position: jax.Array, length: int) -> jax.Array:
@@ -39,27 +56,55 @@ def warp(image: jax.Array, matrix: jax.Array, shift: jax.Array) -> jax.Array:
     return jnp.stack([channel(bit) for bit in (0, 8, 16)], -1)
 
 
-def _augment_one(image: jax.Array, draws: jax.Array, settings: Augment) -> jax.Array:
-    flips, rotates, signed = draws[:2], draws[2], 2 * draws[3:] - 1
+def _warped(image: jax.Array, draws: jax.Array, settings: Augment) -> jax.Array:
+    flips, rotates, signed = draws[:2], draws[2], 2 * draws[3:7] - 1
     angle = jnp.where(rotates < settings.rotate, jnp.deg2rad(settings.degrees) * signed[0], 0)
     rotation = jnp.array([[jnp.cos(angle), -jnp.sin(angle)], [jnp.sin(angle), jnp.cos(angle)]])
     matrix = rotation * jnp.where(flips < settings.flip, -1, 1) * (1 + settings.zoom) ** signed[1]
-    x = warp(image, matrix, settings.translate * signed[2:4] * jnp.array(image.shape[:2]))
-    if not settings.colour:
-        return x
-    brightness, contrast, saturation = 1 + settings.colour * signed[4:7]
+    return warp(image, matrix, settings.translate * signed[2:4] * jnp.array(image.shape[:2]))
+
+
+def crop_choices[Array: (jax.Array, np.ndarray)](draws: Array, settings: Augment) -> tuple[Array, Array]:
+    """Boxes `[B, 4]`, and `[B, 3]`: whether to reverse the rows, to reverse the columns, and to swap them."""
+    xp = draws.__array_namespace__()
+    area = settings.crop + (1 - settings.crop) * draws[:, 3]
+    aspect = ASPECTS[0] * (ASPECTS[1] / ASPECTS[0]) ** draws[:, 4]
+    sides = xp.minimum(xp.stack([area / aspect, area * aspect], 1) ** 0.5, 1)
+    start = (1 - sides) * draws[:, 5:7]
+    # Given that it is under `rotate`, the draw is uniform again.
+    turns = xp.where(draws[:, 2] < settings.rotate, 4 * draws[:, 2] // (settings.rotate or 1), 0)
+    flips = (draws[:, :2] < settings.flip) ^ xp.stack([turns >= 2, (turns == 1) | (turns == 2)], 1)
+    return xp.concatenate([start, start + sides], 1), xp.concatenate([flips, turns[:, None] % 2 == 1], 1)
+
+
+def _cropped(images: jax.Array, draws: jax.Array, settings: Augment, size: int) -> jax.Array:
+    boxes, moves = crop_choices(draws, settings)
+    x, (rows, columns, swapped) = resampled(images, boxes, size), moves.T[..., None, None, None]
+    x = jnp.where(rows, x[:, ::-1], x)
+    x = jnp.where(columns, x[:, :, ::-1], x)
+    return jnp.where(swapped, x.swapaxes(1, 2), x)
+
+
+def _coloured(x: jax.Array, level: jax.Array, draws: jax.Array, settings: Augment) -> jax.Array:
+    signed = 2 * draws[:, None, None, 7:] - 1
+    brightness, contrast, saturation = jnp.split(1 + settings.colour * signed[..., :3], 3, -1)
     # A light's colour varies less than its strength.
-    tint = 1 + settings.colour / 4 * signed[7:10]
+    tint = 1 + settings.colour / 4 * signed[..., 3:]
     grey = (x[..., :1] + x[..., 1:2] + x[..., 2:]) / 3
-    level = image.mean(dtype=jnp.float32)
     x = level + contrast * (grey + saturation * (x - grey) - level)
     return jnp.clip(x * brightness * tint, 0, 255)
 
 
-def augment(key: jax.Array, images: jax.Array, settings: Augment) -> jax.Array:
-    """uint8 `[B, H, W, 3]` to float32 in [0, 255]."""
-    changes = settings.flip, settings.rotate, settings.zoom, settings.translate, settings.colour
-    if not (settings.enabled and any(changes)):
+def augment(key: jax.Array, images: jax.Array, settings: Augment, size: int) -> jax.Array:
+    """From uint8 images of the `source_size` to float32 `[B, size, size, 3]` in [0, 255]."""
+    geometry = settings.flip, settings.rotate, settings.zoom, settings.translate, settings.crop
+    if not (settings.enabled and (any(geometry) or settings.colour)):
         return images.astype(jnp.float32)
     draws = jax.random.uniform(key, (len(images), DRAWS))
-    return jax.vmap(lambda image, row: _augment_one(image, row, settings))(images, draws)
+    if settings.crop:
+        x = _cropped(images, draws, settings, size)
+    else:
+        x = jax.vmap(lambda image, row: _warped(image, row, settings))(images, draws)
+    if not settings.colour:
+        return x
+    return _coloured(x, images.mean((1, 2, 3), jnp.float32, keepdims=True), draws, settings)

@@ -44,7 +44,7 @@ def objective(
 
     def loss(variables: Variables, batch: Batch, key: jax.Array) -> tuple[jax.Array, Variables]:
         (augment_key, dropout_key), batch = jax.random.split(key), unpadded(batch, recipe.batch_size)
-        images = augment(augment_key, batch["images"], augmentation)
+        images = augment(augment_key, batch["images"], augmentation, classifier.backbone.size)
         logits, updated = classifier.train(variables, images, dropout_key)
         return jnp.mean(per_image(logits, batch["labels"])), updated
 
@@ -113,4 +113,5 @@ def optimizer(recipe: Recipe, steps: int, depths: Mapping[str, int]) -> optax.Gr
         }
         return {name: optax.tree.scale(rates[name], own) for name, own in updates.items()}
 
-    return optax.chain(rule_of(recipe)(schedule(recipe, steps)), optax.stateless(scaled))
+    rule = optax.chain(rule_of(recipe)(schedule(recipe, steps)), optax.stateless(scaled))
+    return optax.chain(optax.clip_by_global_norm(recipe.clip_norm), rule) if recipe.clip_norm else rule

@@ -42,7 +42,10 @@ def feed(examples: Examples) -> Feed:
         and len(examples.labels) * math.prod(examples.pixels(np.arange(1)).shape) <= room
     ):
         return _resident(examples)
+    return streamed(examples)
 
+
+def streamed(examples: Examples) -> Feed:
     def read(batch: np.ndarray) -> Batch:
         return mesh.sharded(lambda own: examples.batch(batch[own]), len(batch))
 

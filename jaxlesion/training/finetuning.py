@@ -13,7 +13,7 @@ from jaxlesion.evaluation import metrics
 from jaxlesion.runtime import mesh, progress
 from jaxlesion.training import divergence, loop, sampling
 from jaxlesion.training.classification import objective, training_classifier
-from jaxlesion.training.feeding import Examples, Feed, feed
+from jaxlesion.training.feeding import Examples, Feed, feed, streamed
 from jaxlesion.training.statistics import remeasured
 from jaxlesion.training.step import Batch
 
@@ -36,11 +36,13 @@ def finetune(
     *,
     name: str,
     checkpoints: Checkpoints,
+    sources: Examples | None = None,
     watch: Callable[[dict], None] = lambda history: None,
 ) -> tuple[Variables, dict]:
     """The chosen epoch's variables, and the history. Raises `InputError` if training diverges.
 
     `watch` is given the history so far, after each epoch. With no validation rows, the last epoch is kept.
+    `sources` are the training images at `augment.source_size`, if that is not the backbone's size.
     """
     classes, size = len(variables["params"]["head"]["bias"]), recipe.batch_size
     classifier = training_classifier(backbone, classes, recipe)
@@ -56,7 +58,7 @@ def finetune(
         "best": jax.device_get(variables),
         "validation": np.zeros((recipe.epochs, len(VALIDATION_METRICS))),
     }
-    training_batches, validation_batches = feed(training), feed(validation)
+    training_batches, validation_batches = feed(sources or training), feed(validation)
     # The yardstick of guessing holds for the cross-entropy alone.
     yardstick = classes if recipe.loss == "cross_entropy" else None
 
@@ -99,14 +101,15 @@ def finetune(
         """The variables to keep, and any fault in their outputs that fresh statistics do not mend."""
         table = positions(0)[: sampling.steps_per_epoch(_TRIAL_IMAGES, size)]
         distinct = len({image.tobytes() for image in training.pixels(np.unique(table))})
+        whole_images = streamed(training) if sources else training_batches
 
         def fault(variables: Variables) -> str:
-            logits = logits_of(mesh.replicated(variables), training_batches, table)
+            logits = logits_of(mesh.replicated(variables), whole_images, table)
             return divergence.output_fault(logits, training.labels[table.ravel()], distinct)
 
         if not fault(variables):
             return variables, ""
-        images = [batch["images"] for batch in training_batches(table)]
+        images = [batch["images"] for batch in whole_images(table)]
         variables = remeasured(classifier, minimised.jit, variables, images, size)
         return variables, fault(variables)
 

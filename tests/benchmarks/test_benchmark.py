@@ -1,15 +1,18 @@
 import json
 
+import jax
 import numpy as np
 import pytest
 
 from jaxlesion.benchmarks import arithmetic, suite, timing
 from jaxlesion.benchmarks.baselines import installed
 from jaxlesion.benchmarks.cases import startup
+from jaxlesion.benchmarks.cases.training import AUGMENT
 from jaxlesion.benchmarks.inputs import unseen
 from jaxlesion.errors import InputError
 from jaxlesion.kernels.convolution import convolve
 from jaxlesion.main import main
+from jaxlesion.training.augment import DRAWS, augment
 
 needs_peers = pytest.mark.skipif(bool(installed.missing()), reason="needs the peers extra")
 
@@ -21,7 +24,7 @@ def rows(capsys, *arguments):
 
 @pytest.mark.slow
 def test_the_lattice_case_agrees_with_each_installed_baseline(capsys):
-    found = rows(capsys, "lattice", f"--networks={unseen.NAME}", "--size=32")
+    found = rows(capsys, "lattice", f"--networks={unseen.NAME}", "--size=32", "--no-compile")
     wanted = ["plain XLA vmap"] if installed.missing() else ["ONNX Runtime", "PyTorch"]
     assert [row["peer"] for row in found] == wanted
     for row in found:
@@ -31,9 +34,25 @@ def test_the_lattice_case_agrees_with_each_installed_baseline(capsys):
 
 
 @needs_peers
-def test_the_training_case_starts_from_pytorchs_loss(capsys):
-    (row,) = rows(capsys, "training", "--networks=mobilenet_v2", "--size=64", "--images=16")
+def test_the_training_case_starts_from_pytorchs_logits(capsys):
+    row, *_ = rows(capsys, "training", "--networks=mobilenet_v2", "--size=64", "--images=16", "--no-compile")
     assert row["difference"] < 1e-3
+
+
+@needs_peers
+@pytest.mark.parametrize("cpu", [True, False])
+def test_pytorch_augments_as_we_do(monkeypatch, cpu):
+    import torch
+
+    from jaxlesion.benchmarks.baselines import training
+
+    monkeypatch.setattr(training, "on_cpu", lambda: cpu)
+    y, x, channel = np.indices((96, 96, 3))
+    images, key = np.stack([(y + x * channel / 2 + 30).astype(np.uint8)] * 16), jax.random.key(0)
+    theirs = training.augment(
+        torch.tensor(images), np.array(jax.random.uniform(key, (16, DRAWS))), AUGMENT, 64
+    )
+    np.testing.assert_allclose(theirs.permute(0, 2, 3, 1), augment(key, images, AUGMENT, 64), atol=6)
 
 
 @needs_peers

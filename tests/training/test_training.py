@@ -5,6 +5,7 @@ import jax
 import numpy as np
 import optax
 import pytest
+from PIL import Image
 from scipy import ndimage
 
 from jaxlesion.backbones import weights
@@ -14,7 +15,7 @@ from jaxlesion.config.schema import Augment, Recipe
 from jaxlesion.errors import InputError
 from jaxlesion.runtime.checkpoints import Checkpoints
 from jaxlesion.training import feeding, finetuning, loop, sampling
-from jaxlesion.training.augment import augment, warp
+from jaxlesion.training.augment import DRAWS, augment, crop_choices, warp
 from jaxlesion.training.classification import objective, optimizer, schedule, training_classifier
 from jaxlesion.training.statistics import remeasured
 from jaxlesion.training.step import make_step
@@ -243,6 +244,38 @@ def test_warp_against_scipy():
 
 
 def test_flips_are_exact_and_all_four_occur():
-    flipped = augment(jax.random.key(0), np.repeat(IMAGES[:1], 32, 0), dataclasses.replace(NOTHING, flip=0.5))
+    flipped = augment(
+        jax.random.key(0), np.repeat(IMAGES[:1], 32, 0), dataclasses.replace(NOTHING, flip=0.5), 32
+    )
     wanted = {np.flip(IMAGES[0], axes).astype(np.float32).tobytes() for axes in [(), 0, 1, (0, 1)]}
     assert {np.asarray(image).tobytes() for image in flipped} == wanted
+
+
+def test_crops_against_pillow():
+    settings, key = dataclasses.replace(NOTHING, crop=0.45, rotate=1.0), jax.random.key(0)
+    draws = np.asarray(jax.random.uniform(key, (len(IMAGES), DRAWS)))
+    images = IMAGES // 2 + 64  # Pillow clips between its two passes.
+    found, boxes = augment(key, images, settings, 20), crop_choices(draws, settings)[0]
+    for image, ours, box, draw in zip(images, found, boxes, draws, strict=True):
+        resized = Image.fromarray(image).resize(
+            (20, 20), Image.Resampling.BICUBIC, tuple(32 * box[[1, 0, 3, 2]])
+        )
+        np.testing.assert_allclose(ours, np.rot90(np.asarray(resized), int(4 * draw[2])), atol=1.5)
+
+
+def test_crops_keep_to_their_areas_and_shapes_and_show_each_symmetry_alike():
+    boxes, moves = crop_choices(np.random.RandomState(0).rand(8000, DRAWS), Augment(crop=0.45))
+    height, width = (boxes[:, 2:] - boxes[:, :2]).T
+    np.testing.assert_allclose([boxes.min(), boxes.max()], [0, 1], atol=1e-9)
+    np.testing.assert_allclose([min(height * width), max(height * width)], [0.45, 1], atol=0.01)
+    np.testing.assert_allclose([min(width / height), max(width / height)], [0.75, 1.1], atol=0.01)
+    np.testing.assert_allclose(np.unique(moves, axis=0, return_counts=True)[1], [1000] * 8, rtol=0.1)
+
+
+def test_gradients_are_clipped_by_their_norm_over_all_stages():
+    settings = recipe(optimizer=optax.sgd, learning_rate=1, warmup=0, clip_norm=2.5)
+    rule, gradients = (
+        optimizer(settings, 9, {"stage0": 0, "head": 1}),
+        {"stage0": np.float32(3), "head": np.float32(4)},
+    )
+    assert rule.update(gradients, rule.init(gradients))[0] == {"stage0": -1.5, "head": -2}

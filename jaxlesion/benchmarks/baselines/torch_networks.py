@@ -163,27 +163,27 @@ class _Unseen(nn.Module):
         return unseen.forward(library, x)
 
 
-def timm_network(backbone: Backbone, classes: int) -> Any:
+def timm_network(backbone: Backbone, classes: int, **rates: float) -> Any:
     """Without weights. A transformer resamples its position embeddings to each input, as ours does."""
     source = backbone.weights.source
     name = re.sub(r"facebook/dinov2-(\w+)", r"vit_\1_patch14_dinov2", source).removeprefix("timm/")
     options = (
         {"dynamic_img_size": True} if isinstance(variants.of_repository(source), variants.Transformer) else {}
     )
-    return timm.create_model(name.partition(".")[0], num_classes=classes, **options)
+    return timm.create_model(name.partition(".")[0], num_classes=classes, **options, **rates)
 
 
-def network(name: str, variables: Variables, size: int) -> Any:
-    """It takes `[B, 3, size, size]`, as `normalizer` gives them."""
+def network(name: str, variables: Variables, size: int, **rates: float) -> Any:
+    """It takes `[B, 3, size, size]`, as `normalizer` gives them. `rates` are timm's `drop_` ones."""
     if name == unseen.NAME:
         return _Unseen(variables).eval()
     if name in ("darknet19", "nasnet_mobile"):
         return (_darknet19(variables) if name == "darknet19" else _NasNet(variables, size)).eval()
-    backbone, classes = find(name), len(variables["params"]["head"]["bias"])
+    backbone, classes = find(name, download=False), len(variables["params"]["head"]["bias"])
     if name == "googlenet":
         twin = torchvision.models.GoogLeNet(classes, aux_logits=False, init_weights=False, dropout=0.0)
     else:
-        twin = timm_network(backbone, classes)
+        twin = timm_network(backbone, classes, **rates)
     twin.load_state_dict(
         {key: torch.from_numpy(value) for key, value in to_published(backbone, variables).items()}
     )
@@ -192,6 +192,7 @@ def network(name: str, variables: Variables, size: int) -> Any:
 
 def normalizer(name: str, device: str) -> Callable[[Any], Any]:
     """For pixels in [0, 255], `[..., 3, H, W]`."""
-    moments = (find(name).mean, find(name).std) if is_known(name) else ([0.0], [1.0])
+    backbone = find(name, download=False) if is_known(name) else None
+    moments = (backbone.mean, backbone.std) if backbone else ([0.0], [1.0])
     mean, std = (255 * torch.tensor(values, device=device)[:, None, None] for values in moments)
     return lambda pixels: (pixels - mean) / std

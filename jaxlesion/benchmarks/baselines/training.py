@@ -1,82 +1,129 @@
-"""A training epoch in PyTorch: a `DataLoader`, our augmentation on whole batches, and fused AdamW."""
+"""A training epoch in PyTorch: channels last, frozen layers as in inference, and fused AdamW."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
+from torch.nn import functional
 
-from jaxlesion.backbones.backbone import Variables
+from jaxlesion.backbones.backbone import Backbone, Variables
+from jaxlesion.backbones.importers.published import to_published
 from jaxlesion.benchmarks.baselines import torch_networks
 from jaxlesion.config.schema import Augment, Recipe
 from jaxlesion.shifting.views import on_cpu
-from jaxlesion.training.augment import DRAWS
+from jaxlesion.training.augment import DRAWS, crop_choices
 from jaxlesion.training.feeding import Examples
 
+_BICUBIC: dict[str, Any] = {"mode": "bicubic", "antialias": True}
 
-def _augment(images: Any, draws: Any, settings: Augment) -> Any:
-    """Square uint8 `[B, H, W, 3]` to float `[B, 3, H, W]`."""
-    size, signed = images.shape[1], 2 * draws[:, 3:] - 1
-    angle = torch.where(draws[:, 2] < settings.rotate, np.deg2rad(settings.degrees) * signed[:, 0], 0)
-    rotation = torch.stack([angle.cos(), -angle.sin(), angle.sin(), angle.cos()], 1).view(-1, 2, 2)
-    scale = torch.where(draws[:, :2] < settings.flip, -1, 1) * (1 + settings.zoom) ** signed[:, 1:2]
-    shift = settings.translate * signed[:, 2:4] * 2 * size / (size - 1)
-    # PyTorch's coordinates are (x, y), and run from -1 to 1.
-    affine = torch.cat([(rotation * scale[:, None]).flip(1, 2), shift.flip(1)[..., None]], 2)
-    pixels = images.permute(0, 3, 1, 2).float()
-    grid = torch.nn.functional.affine_grid(affine, pixels.shape, align_corners=True)
-    x = torch.nn.functional.grid_sample(pixels, grid, padding_mode="reflection", align_corners=True)
-    brightness, contrast, saturation = (1 + settings.colour * signed[:, 4:7]).T[..., None, None, None]
-    tint = 1 + settings.colour / 4 * signed[:, 7:10, None, None]
-    grey, level = x.mean(1, True), pixels.mean((1, 2, 3), True)
+
+def _cropped(images: Any, boxes: Any, moves: Any, size: int) -> Any:
+    """Image by image in 8 bits, as torchvision does it, which is the CPU's fastest way."""
+    crops = []
+    for image, box, move in zip(
+        images, (boxes * images.shape[-1]).round().int().tolist(), moves.tolist(), strict=True
+    ):
+        x = functional.interpolate(image[None, :, box[0] : box[2], box[1] : box[3]], size, **_BICUBIC)
+        x = x.flip([axis for axis in (2, 3) if move[axis - 2]])
+        crops.append(x.transpose(2, 3) if move[2] else x)
+    return torch.cat(crops).float()
+
+
+def _sampled(images: Any, boxes: Any, moves: Any, size: int) -> Any:
+    """The whole batch at once, which is a GPU's. It is spared the antialiasing."""
+    half, centre = boxes[:, 2:] - boxes[:, :2], boxes[:, 2:] + boxes[:, :2] - 1
+    matrix = torch.diag_embed(torch.where(moves[:, :2], -half, half).flip(1))
+    matrix = torch.where(moves[:, 2, None, None], matrix.flip(2), matrix)
+    affine = torch.cat([matrix, centre.flip(1)[..., None]], 2)
+    grid = functional.affine_grid(affine, [len(images), 3, size, size], align_corners=False)
+    return functional.grid_sample(images.float(), grid, "bicubic", "border", align_corners=False)
+
+
+def _coloured(x: Any, level: Any, draws: Any, settings: Augment) -> Any:
+    signed = 2 * draws[:, 7:, None, None] - 1
+    brightness, contrast, saturation = (1 + settings.colour * signed[:, :3]).split(1, 1)
+    grey, tint = x.mean(1, True), 1 + settings.colour / 4 * signed[:, 3:]
     return ((level + contrast * (grey + saturation * (x - grey) - level)) * (brightness * tint)).clamp(0, 255)
 
 
+def augment(images: Any, draws: np.ndarray, settings: Augment, size: int) -> Any:
+    """Our crop-and-resize augmentation, from uint8 `[B, S, S, 3]` to float `[B, 3, size, size]`."""
+    boxes, moves, own = (
+        torch.from_numpy(array).to(images.device, non_blocking=True)
+        for array in (*crop_choices(draws, settings), draws)
+    )
+    x = (_cropped if on_cpu() else _sampled)(images.permute(0, 3, 1, 2), boxes, moves, size)
+    return _coloured(x, x.mean((1, 2, 3), True), own, settings)
+
+
+def _freeze(network: Any, backbone: Backbone, variables: Variables, stages: int) -> None:
+    frozen = to_published(backbone, backbone.own(variables, stages)) if stages else {}
+    for name, parameter in network.named_parameters():
+        parameter.requires_grad = name not in frozen
+    for module in network.modules():
+        if (own := list(module.parameters())) and not any(parameter.requires_grad for parameter in own):
+            module.eval()
+
+
 def pytorch(
-    name: str,
+    backbone: Backbone,
     variables: Variables,
     recipe: Recipe,
     augmentation: Augment,
     rows: Examples,
-    first_draws: np.ndarray,
+    trial: np.ndarray,
     *,
+    half: bool,
     compiled: bool,
-) -> Callable[[np.ndarray], float]:
-    """A function that takes the steps of a table of rows, and gives the first one's loss.
+) -> tuple[Callable[[np.ndarray], None], np.ndarray]:
+    """A function that takes the steps of a table of rows, and the logits in training for `trial` images.
 
-    The images are decoded and on the device already, so worker processes would only get in the way.
+    Those have no dropout or stochastic depth. The rows are decoded and on the device already, so worker
+    processes would only get in the way.
     """
-    device, half = "cpu" if on_cpu() else "cuda", recipe.precision == "bfloat16"
+    device, random = "cpu" if on_cpu() else "cuda", np.random.RandomState(0)
     torch.backends.cudnn.benchmark = True
+    torch.set_flush_denormal(True)
     images = torch.tensor(rows.pixels(np.arange(len(rows.labels))), device=device)
-    data = torch.utils.data.TensorDataset(images, torch.tensor(rows.labels, device=device))
-    network = (
-        torch_networks.network(name, variables, images.shape[1])
-        .train()
-        .to(device, memory_format=torch.channels_last)
+    labels, normalize = (
+        torch.tensor(rows.labels, device=device),
+        torch_networks.normalizer(backbone.name, device),
     )
-    optimizer = torch.optim.AdamW(network.parameters(), recipe.learning_rate, fused=True)
-    normalize, first = torch_networks.normalizer(name, device), torch.tensor(first_draws, device=device)
+    rates = {"drop_rate": recipe.dropout, "drop_path_rate": recipe.drop_path}
+    network = torch_networks.network(backbone.name, variables, backbone.size, **rates)
+    _freeze(
+        network.train().to(device, memory_format=torch.channels_last),
+        backbone,
+        variables,
+        recipe.frozen_stages,
+    )
+    trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.AdamW(trained, recipe.learning_rate, fused=True)
 
-    def loss_of(images: Any, labels: Any, draws: Any) -> Any:
-        x = normalize(_augment(images, draws, augmentation)).contiguous(memory_format=torch.channels_last)
+    def logits(x: Any) -> Any:
         with torch.autocast(device, torch.bfloat16, enabled=half):
-            output = network(x)
-        return torch.nn.functional.cross_entropy(getattr(output, "logits", output).float(), labels)
+            output = network(normalize(x).contiguous(memory_format=torch.channels_last))
+        return getattr(output, "logits", output).float()
 
-    # On a GPU the step is replayed as CUDA graphs, whose outputs the next replay overwrites.
-    forward = torch.compile(loss_of, mode=None if on_cpu() else "reduce-overhead") if compiled else loss_of
+    random_ones = [m for m in network.modules() if m.training and not isinstance(m, torch.nn.BatchNorm2d)]
+    for module in random_ones:
+        module.training = False
+    tried = logits(torch.tensor(trial, device=device).permute(0, 3, 1, 2)).detach().cpu().numpy()
+    for module in random_ones:
+        module.training = True
+    # On a GPU the step is replayed as CUDA graphs.
+    forward = torch.compile(logits, mode=None if on_cpu() else "reduce-overhead") if compiled else logits
 
-    def steps(table: np.ndarray) -> float:
-        losses: list[Any] = []
-        for images, labels in torch.utils.data.DataLoader(
-            data, None, sampler=torch.tensor(table, device=device)
-        ):
+    def steps(table: np.ndarray) -> None:
+        for batch in torch.tensor(table, device=device):
             optimizer.zero_grad()
-            loss = forward(images, labels, torch.rand(len(first), DRAWS, device=device) if losses else first)
+            draws = random.rand(len(batch), DRAWS).astype(np.float32)
+            x = augment(images[batch], draws, augmentation, backbone.size)
+            loss = functional.cross_entropy(forward(x), labels[batch])
             loss.backward()
+            torch.nn.utils.clip_grad_norm_(trained, recipe.clip_norm, foreach=True)
             optimizer.step()
-            losses.append(loss.detach().clone())
-        return torch.stack(losses).tolist()[0]
+        trained[-1].sum().item()  # Waits for the device.
 
-    return steps
+    return steps, tried

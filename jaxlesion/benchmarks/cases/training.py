@@ -1,5 +1,6 @@
-"""A training epoch, from decoded images: batches, augmentation, forward, backward and AdamW."""
+"""Training steps as the recipes take them, from decoded images: crops, forward, backward and AdamW."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -15,86 +16,95 @@ from jaxlesion.benchmarks.arithmetic import flops
 from jaxlesion.benchmarks.inputs.seeded import seeded_variables
 from jaxlesion.benchmarks.timing import OURS, Row, race, rows, timed
 from jaxlesion.config.schema import Augment, Recipe
-from jaxlesion.training.augment import DRAWS
+from jaxlesion.kernels.products import cpu_has_bfloat16
+from jaxlesion.shifting.views import on_cpu
+from jaxlesion.training.augment import source_size
 from jaxlesion.training.classification import objective, training_classifier
 from jaxlesion.training.feeding import Examples, feed
 from jaxlesion.training.sampling import epoch_batches
 from jaxlesion.training.step import make_step
 
-USUAL = ("mobilenet_v2", "resnet18")
-ALL = tuple(name for name in catalog.NAMES if name != "tiny")
-CLASSES, ROUNDS, BUDGET = 7, 4, 30
-TOLERANCES = {"float32": 1e-3, "bfloat16": 0.25}
-AUGMENT = Augment(translate=0.05, colour=0.2)
-
-
-def _recipe(batch: int, precision: Any) -> Recipe:
-    """The whole network learns. There is no dropout, so that both sides' first losses can be compared."""
-    return Recipe(
-        batch_size=batch,
-        learning_rate=1e-5,
-        schedule="constant",
-        warmup=0.0,
-        weight_decay=0.01,
-        dropout=0.0,
-        precision=precision,
-    )
+# Any other network learns as a whole. The rate is small, so that seeded weights stay finite.
+_WHOLE = Recipe(size=224, learning_rate=1e-5, clip_norm=2.0)
+_changed = functools.partial(dataclasses.replace, _WHOLE)
+RECIPES = {
+    "mobilenet_v2": _changed(size=128, frozen_stages=2),
+    "resnet18": _changed(size=128, frozen_stages=2),
+    "timm/tf_efficientnetv2_s.in21k_ft_in1k": _changed(size=160, frozen_stages=3, drop_path=0.1),
+    "timm/vit_small_patch14_reg4_dinov2.lvd142m": _changed(
+        size=168, frozen_stages=5, drop_path=0.1, dropout=0.0, layer_decay=0.85
+    ),
+}
+USUAL = tuple(RECIPES)
+ALL = tuple(dict.fromkeys([*USUAL, *(name for name in catalog.NAMES if name != "tiny")]))
+AUGMENT = Augment(crop=0.45, colour=0.2)
+CLASSES, ROUNDS, BUDGET = 7, 5, 45
+TOLERANCES = {False: 1e-3, True: 0.25}
 
 
 def _ours(
     classifier: Classifier, variables: Variables, recipe: Recipe, data: Examples
-) -> Callable[[np.ndarray], float]:
-    start, step = make_step(objective(classifier, variables, recipe, AUGMENT, 1))
+) -> Callable[[np.ndarray], None]:
+    start, step = make_step(objective(classifier, variables, recipe, AUGMENT, 10**6))
     state, key, batches = start(variables), jax.random.key(0), feed(data)
 
-    def steps(table: np.ndarray) -> float:
+    def steps(table: np.ndarray) -> None:
         nonlocal state
-        losses = []
         for batch in batches(table):
-            state, loss = step(key, state, batch)
-            losses.append(loss)
+            state, _ = step(key, state, batch)
         jax.block_until_ready(state)
-        return float(losses[0])
 
     return steps
 
 
-def run(
-    name: str, size: int, images: int, *, compile: bool, batch: int = 16, precision: str = "float32"
-) -> list[Row]:
-    """The cold time is the first step's. Both sides augment it alike, and their losses must agree."""
-    recipe, variables = _recipe(batch, precision), seeded_variables(name, CLASSES)
-    pixels = np.random.RandomState(0).randint(0, 256, (images, size, size, 3), np.uint8)
+def run(name: str, size: int, images: int, *, compile: bool, **changes: Any) -> list[Row]:
+    """At the recipe's own size if `size` is 0. The cold time is the first step's."""
+    recipe, variables = (
+        dataclasses.replace(RECIPES.get(name, _WHOLE), **changes),
+        seeded_variables(name, CLASSES),
+    )
+    backbone, batch = catalog.find(name, download=False).sized(size or recipe.size), recipe.batch_size
+    side = source_size(backbone.size, AUGMENT)
+    pixels = np.random.RandomState(0).randint(0, 256, (images, side, side, 3), np.uint8)
     data = Examples(pixels.__getitem__, np.arange(images) % CLASSES)
-    network = training_classifier(catalog.find(name, download=False).sized(size), CLASSES, recipe)
+    network = training_classifier(backbone, CLASSES, recipe)
     table = epoch_batches(0, 0, data.labels, batch, 0.0)
     starting, ours = timed(lambda: _ours(network, variables, recipe, data))
-    cold, loss = timed(lambda: ours(table[:1]))
-    peak = machine.peak_megabytes()
+    cold, _ = timed(lambda: ours(table[:1]))
+    peak, trial = machine.peak_megabytes(), pixels[table[0], : backbone.size, : backbone.size]
 
     from jaxlesion.benchmarks.baselines.training import pytorch
 
-    draws = np.asarray(
-        jax.random.uniform(jax.random.split(jax.random.fold_in(jax.random.key(0), 0))[0], (batch, DRAWS))
+    certain = dataclasses.replace(network, dropout=0.0, drop_path=0.0)
+    epochs, logits = {OURS: ours}, {OURS: jax.jit(certain.train)(variables, trial, jax.random.key(0))[0]}
+    halves = [False, True][: 1 + cpu_has_bfloat16()] if on_cpu() else [True]
+    for half in halves:
+        for peer in ["PyTorch", "torch.compile"][: 1 + compile]:
+            side_name = peer + ", bfloat16" * (half and on_cpu())
+            epochs[side_name], logits[side_name] = pytorch(
+                backbone, variables, recipe, AUGMENT, data, trial, half=half, compiled=peer != "PyTorch"
+            )
+            epochs[side_name](table[:3])
+    seconds, _ = race(
+        f"training, {name}", {n: functools.partial(own, table) for n, own in epochs.items()}, ROUNDS, BUDGET
     )
-    kinds = {"PyTorch": False, "torch.compile": True} if compile else {"PyTorch": False}
-    peers = {
-        peer: pytorch(name, variables, recipe, AUGMENT, data, draws, compiled=kind)
-        for peer, kind in kinds.items()
-    }
-    losses = {OURS: loss} | {peer: steps(table[:1]) for peer, steps in peers.items()}
-    epochs = {side: functools.partial(steps, table) for side, steps in {OURS: ours, **peers}.items()}
-    seconds, _ = race(f"training, {name}", epochs, ROUNDS, BUDGET)
+    whole, frozen = (
+        flops(
+            lambda x, n=n: backbone.maps(variables, x, n)[-1] if n else network.logits(variables, x),
+            trial[0],
+            batch,
+        )
+        for n in (0, recipe.frozen_stages)
+    )
     # Each of the two gradients costs what the forward pass does.
-    done = 3 * len(table) * flops(functools.partial(network.logits, variables), pixels[0], batch)
+    done = len(table) * (3 * whole - 2 * frozen * bool(recipe.frozen_stages))
     return rows(
         "training",
-        f"{name}, {len(table)} steps of {batch} x {size} px"
-        + ("" if precision == "float32" else f", {precision}"),
+        f"{name.removeprefix('timm/').partition('.')[0]}, {len(table)} steps of {batch} x {backbone.size} px",
         seconds,
-        losses,
-        TOLERANCES[precision],
+        logits,
+        TOLERANCES[any(halves) or recipe.precision == "bfloat16"],
         cold_seconds=starting + cold,
         peak_megabytes=peak,
-        **machine.rates(done, seconds[OURS], precision),
+        **machine.rates(done, seconds[OURS], np.dtype(network.dtype).name),
     )
