@@ -137,12 +137,19 @@ class Backbone:
         **options: Any,
     ) -> tuple[jax.Array, Variables]:
         """The module's float32 features for pixels in [0, 255], and the collections that may have changed."""
+        features, updated = self.run(variables, self.normalised(images, dtype), train, **options)
+        return jnp.asarray(features, jnp.float32), updated
+
+    def normalised(self, images: jax.Array, dtype: Any = jnp.float32) -> jax.Array:
         mean, std = (255 * np.asarray(values, np.float32) for values in (self.mean, self.std))
-        normalised = ((images - mean) * (1 / std)).astype(dtype)
+        return ((images - mean) * (1 / std)).astype(dtype)
+
+    def run(self, variables: Variables, x: Any, train: bool, **options: Any) -> tuple[Any, Variables]:
+        """The module itself, with our names for its variables."""
         own = _renamed(_without(variables, "head"), {stored: name for name, stored in STORED_NAMES.items()})
         mutable = [kind for kind in variables if train and kind != "params"]
-        features, updated = self.module.apply(own, normalised, train, mutable=mutable, **options)
-        return jnp.asarray(features, jnp.float32), _as_stored(updated)
+        output, updated = self.module.apply(own, x, train, mutable=mutable, **options)
+        return output, _as_stored(updated)
 
     def features(self, variables: Variables, images: jax.Array) -> jax.Array:
         """`[B, D]`, for pixels in [0, 255], `[B, H, W, 3]`."""

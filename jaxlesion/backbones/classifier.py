@@ -11,7 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlesion.backbones.backbone import Backbone, Variables, stage_of
+from jaxlesion.backbones.layers import Chain
 from jaxlesion.errors import InputError
+from jaxlesion.kernels.fusion import stored
 from jaxlesion.kernels.products import narrow_products
 
 # The switches by which a layer is told whether it trains, and their values in inference.
@@ -93,6 +95,20 @@ class Classifier:
 
     def train(self, variables: Variables, images: jax.Array, key: jax.Array) -> tuple[jax.Array, Variables]:
         """The logits in training, and every collection but the parameters, as this batch leaves it."""
+        return self.trained_part(variables, self.frozen_part(variables, images), key)
+
+    @property
+    def _cut(self) -> int:
+        """Where the backbone can be taken apart. A user's module cannot."""
+        return self.frozen if isinstance(self.backbone.module, Chain) else 0
+
+    def frozen_part(self, variables: Variables, images: jax.Array) -> Any:
+        """The start of `train`, as far as it does not change with training."""
+        x = self.backbone.normalised(images, self.dtype)
+        with narrow_products(self.narrow):
+            return self.backbone.run(variables, x, False, stop=self._cut)[0] if self._cut else x
+
+    def trained_part(self, variables: Variables, x: Any, key: jax.Array) -> tuple[jax.Array, Variables]:
         frozen, trained = self.backbone.stages[: self.frozen], self.backbone.stages[self.frozen :]
         branches = self.backbone.layout.branches if self.drop_path else ()
         # Layers without parameters belong to no stage, and are frozen until a trained one is reached.
@@ -110,13 +126,13 @@ class Classifier:
             keep = 1 - self.drop_path * (branches.index(layer.path) + 1) / len(branches)
             each_image = (len(output),) + (1,) * (output.ndim - 1)
             kept = jax.random.bernoulli(layer.make_rng("dropout"), keep, each_image)
-            return output * (kept / keep).astype(output.dtype)
+            return output * stored((kept / keep).astype(output.dtype))
 
         # Flax serves a stream of any other name from "params".
-        rngs = {"dropout": key, "params": key}
+        options = {"rngs": {"dropout": key, "params": key}} | ({"start": self._cut} if self._cut else {})
         with narrow_products(self.narrow), nn.intercept_methods(intercept):
-            features, updated = self.backbone.apply(variables, images, True, self.dtype, rngs=rngs)
-        return self._head(variables, features, key), updated
+            features, updated = self.backbone.run(variables, x, True, **options)
+        return self._head(variables, features.astype(jnp.float32), key), updated
 
     def _head(self, variables: Variables, features: jax.Array, key: jax.Array | None = None) -> jax.Array:
         own, rngs = {"params": {"head": variables["params"]["head"]}}, {} if key is None else {"dropout": key}

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import flax.linen as nn
 import jax
 
-from jaxlesion.backbones.layers import Conv, ConvNorm, DropPath, Pool
+from jaxlesion.backbones.layers import Conv, ConvNorm, DropPath, Pool, silu
 from jaxlesion.backbones.variants import EfficientNet
+from jaxlesion.kernels.fusion import stored
 from jaxlesion.kernels.windows import same_padding
 
 
@@ -75,7 +76,7 @@ def _unit(
         size,
         stride,
         depthwise=name == "filter",
-        activation=None if name in ("narrow", "project") else nn.relu6 if variant.lite else nn.silu,
+        activation=None if name in ("narrow", "project") else nn.relu6 if variant.lite else silu,
         epsilon=1e-3 if variant.tensorflow else 1e-5,
         padding=same_padding(x, size, stride) if variant.tensorflow else None,
         name=name,
@@ -108,9 +109,10 @@ class Block(nn.Module):
             y = x if expansion == 1 else unit(x, train, hidden, name="expand")
             y = unit(y, train, hidden, size, stride, name="filter")
             if not self.variant.lite:
-                y = SqueezeExcite(x.shape[-1] // 4, name="se")(y)
+                y = SqueezeExcite(x.shape[-1] // 4, name="se")(stored(y) if train else y)
             y = unit(y, train, features, name="project")
-        return x + DropPath()(y) if stride == 1 and x.shape == y.shape else y
+        y = x + DropPath()(y) if stride == 1 and x.shape == y.shape else y
+        return stored(y) if train else y
 
 
 class Stage(nn.Module):

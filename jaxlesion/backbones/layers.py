@@ -4,12 +4,14 @@ Axes, here and everywhere: B batch, H height, W width, C channels, K classes, S 
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from jaxlesion.kernels.convolution import convolve
+from jaxlesion.kernels.fusion import activated, on_cpu, recomputed, stored
 from jaxlesion.kernels.products import dot_general
 from jaxlesion.kernels.windows import Padding
 
@@ -33,8 +35,8 @@ class Chain(nn.Module):
         return tuple(f"stage{index}" for index in range(self.depth))
 
     @nn.compact
-    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
-        for index, name in enumerate(self.stages):
+    def __call__(self, x: Any, train: bool, start: int = 0, stop: int | None = None) -> Any:
+        for index, name in list(enumerate(self.stages))[start:stop]:
             x = self.stage(index, *self.arguments, name=name)(x, train)
         return x
 
@@ -62,7 +64,9 @@ class Conv(nn.Module):
         return x
 
 
-def batch_norm(owner: nn.Module, x: jax.Array, train: bool, epsilon: float) -> jax.Array:
+def batch_norm(
+    owner: nn.Module, x: jax.Array, train: bool, epsilon: float, activation: Callable | None = None
+) -> jax.Array:
     """BatchNorm, whose variables belong to the compact module that calls it."""
     scale = owner.param("scale", nn.initializers.ones, x.shape[-1:])
     bias = owner.param("bias", nn.initializers.zeros, x.shape[-1:])
@@ -77,7 +81,16 @@ def batch_norm(owner: nn.Module, x: jax.Array, train: bool, epsilon: float) -> j
     else:
         centre, spread = mean.value, variance.value
     gain = scale * jax.lax.rsqrt(spread + epsilon)
-    return (x * gain + (bias - centre * gain)).astype(x.dtype)
+    affine, activation = (gain, bias - centre * gain), activation or _same
+    return (
+        recomputed(activation, x, *stored(affine))
+        if train and on_cpu()
+        else activated(activation, x, *affine)
+    )
+
+
+def _same(x: jax.Array) -> jax.Array:
+    return x
 
 
 class ConvNorm(nn.Module):
@@ -103,8 +116,7 @@ class ConvNorm(nn.Module):
             groups=self.groups,
             name="conv",
         )(x)
-        x = batch_norm(self, x, train, self.epsilon)
-        return self.activation(x) if self.activation else x
+        return batch_norm(self, x, train, self.epsilon, self.activation)
 
 
 def dense(x: jax.Array, features: int, name: str) -> jax.Array:
@@ -121,6 +133,11 @@ def layer_norm(x: jax.Array, name: str) -> jax.Array:
 def gelu(x: jax.Array) -> jax.Array:
     # JAX's own uses erfc, which costs the CPU two passes over the map.
     return x / 2 * (1 + jax.lax.erf(x * 0.5**0.5))
+
+
+def silu(x: jax.Array) -> jax.Array:
+    # On the CPU, tanh takes half the time of the logistic function. In bfloat16 the sum would cancel.
+    return x / 2 * (1 + jnp.tanh(x / 2)) if x.dtype == jnp.float32 else nn.silu(x)
 
 
 class DropPath(nn.Module):

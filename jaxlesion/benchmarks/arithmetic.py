@@ -7,10 +7,11 @@ import numpy as np
 
 from jaxlesion.kernels import winograd
 from jaxlesion.kernels.convolution import Convolution
+from jaxlesion.kernels.fusion import on_cpu
 from jaxlesion.kernels.operation import plain_xla
 from jaxlesion.kernels.sharing.graph import Graph, Node, flatten
 from jaxlesion.kernels.sharing.stages import uses_winograd
-from jaxlesion.shifting.views import Apply, on_cpu, plan
+from jaxlesion.shifting.views import Apply, plan
 
 
 def _per_view(graph: Graph, node: Node, views: int) -> float:

@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxlesion.benchmarks.timing import timed
+from jaxlesion.kernels.fusion import on_cpu
 from jaxlesion.runtime import process
-from jaxlesion.shifting.views import on_cpu
 
 
 def _inside[Result](work: Callable[[], Result], platform: str | None) -> Result:

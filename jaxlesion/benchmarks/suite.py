@@ -71,7 +71,8 @@ class Suite:
     def prediction(self) -> Iterator[list[Row]]:
         from jaxlesion.benchmarks.cases import prediction
 
-        yield prediction.run(self._run())
+        yield prediction.command(self._run())
+        yield fresh(self._prediction)
 
     def recovery(self) -> Iterator[list[Row]]:
         from jaxlesion.benchmarks.cases import recovery
@@ -128,6 +129,11 @@ class Suite:
         from jaxlesion.benchmarks.cases import adaptive
 
         return adaptive.run(self._run(), self.images, compile=self.compile)
+
+    def _prediction(self) -> list[Row]:
+        from jaxlesion.benchmarks.cases import prediction
+
+        return prediction.beside_baselines(self._run(), self.images)
 
     def _localization(self, size: int) -> list[Row]:
         from jaxlesion.benchmarks.cases import localization

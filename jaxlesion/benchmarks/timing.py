@@ -22,11 +22,16 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
 
 
 def race[Key](
-    title: str, contenders: Mapping[Key, Callable], rounds: int, budget: float = math.inf
+    title: str,
+    contenders: Mapping[Key, Callable],
+    rounds: int,
+    budget: float = math.inf,
+    *,
+    always: bool = False,
 ) -> tuple[dict[Key, float], dict[Key, Any]]:
     """Each contender's best time and first result. They take turns, so a slow spell falls on all alike.
 
-    No round starts after `budget` seconds.
+    No round starts after `budget` seconds. Unless they must `always` run, hopeless ones are dropped.
     """
     seconds = dict.fromkeys(contenders, math.inf)
     results: dict[Key, Any] = {}
@@ -34,7 +39,7 @@ def race[Key](
     with bar(title, rounds, unit="round") as progress:
         while progress.n < rounds and (not results or time.perf_counter() - start < budget):
             bound = _HOPELESS * sorted(seconds.values())[:2][-1]
-            for name in [name for name in contenders if seconds[name] <= bound]:
+            for name in [name for name in contenders if always or seconds[name] <= bound]:
                 # The last contender's threads spin for a moment before they sleep.
                 time.sleep(0.1)
                 taken, result = timed(contenders[name])

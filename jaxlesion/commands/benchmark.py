@@ -90,6 +90,8 @@ def benchmark(cases: Sequence[str], *, as_json: bool, update: Path | None, **fla
             say(f"Skipping the {case} case: it {reason}")
     if "lattice" in obstacles and (absent := installed.missing()):
         say(f"Without {', '.join(absent)}, the lattice's only baseline is plain XLA. {installed.INSTALL}")
+    if {"lattice", "adaptive", "prediction"} & set(obstacles) and installed.missing(installed.OPENVINO):
+        say(f"OpenVINO, often the fastest baseline, is left out. To add it: {installed.INSTALL_OPENVINO}")
     rows = []
     for case in [case for case, reason in obstacles.items() if not reason]:
         for measured in getattr(suite, case)():

@@ -1,15 +1,14 @@
 """Depthwise convolution on the CPU, as shifted multiply-adds. XLA's own form is ten times slower."""
 
 import functools
-import math
 from collections.abc import Callable, Iterable
 
 import jax
 import jax.numpy as jnp
 
-from jaxlesion.kernels.windows import Window, fenced, pad, total
+from jaxlesion.kernels.windows import Window, fenced, pad, taps_along, total
 
-UNROLLED_IMAGES = 16
+UNROLLED_ROWS = 12
 
 
 def weighted(taps: Iterable[jax.Array], kernel: jax.Array) -> jax.Array:
@@ -26,27 +25,35 @@ def _forward(x: jax.Array, kernel: jax.Array, window: Window) -> jax.Array:
 
 
 def _kernel_gradient(x: jax.Array, cotangent: jax.Array, window: Window) -> jax.Array:
-    """Accumulates one output row at a time, adding images term by term.
+    """Accumulates a few rows of one image at a time, term by term.
 
     A reduction would first copy each tap's view to memory. Written as sums of slices, the products fuse
     into one loop over rows that stay in cache.
     """
     batch, height, width, channels = cotangent.shape
-    (rows, columns), dilation = window.size, window.dilation[0]
-    unrolled = math.gcd(batch, UNROLLED_IMAGES)
-    x = pad(x, window.padding)
+    (rows, columns), stride, dilation = window.size, window.stride[0], window.dilation[0]
+    band = max(length for length in range(1, UNROLLED_ROWS + 1) if height % length == 0)
+    x, span = pad(x, window.padding), (rows - 1) * dilation + 1
 
-    def add_row(row: jax.Array, sums: list[jax.Array]) -> list[jax.Array]:
-        seen = jax.lax.dynamic_slice_in_dim(x, row * window.stride[0], (rows - 1) * dilation + 1, 1)
-        wanted = jax.lax.dynamic_slice_in_dim(cotangent, row, 1, 1).reshape(-1, unrolled, 1, width, channels)
-        views = [v.reshape(-1, unrolled, *v.shape[1:]) for v in window.along(seen[:, ::dilation], 1)]
+    def add_band(number: jax.Array, sums: list[jax.Array]) -> list[jax.Array]:
+        image, top = jax.lax.div(number, height // band), jax.lax.rem(number, height // band) * band
+
+        def cut(maps: jax.Array, top: jax.Array, length: int) -> jax.Array:
+            start, shape = (image, top, *[jnp.zeros_like(top)] * 2), (1, length, *maps.shape[2:])
+            return jax.lax.dynamic_slice(maps, start, shape, allow_negative_indices=False)
+
+        seen, wanted = cut(x, top * stride, (band - 1) * stride + span), cut(cotangent, top, band)
         return [
-            running + total(view[:, image] * wanted[:, image] for image in range(unrolled))
-            for running, view in zip(sums, views, strict=True)
+            running
+            + total(
+                tap * wanted[:, row : row + 1]
+                for row, tap in enumerate(taps_along(view, 1, band, dilation, stride))
+            )
+            for running, view in zip(sums, window.along(seen, 1), strict=True)
         ]
 
-    zeros = jnp.zeros_like(cotangent, shape=(batch // unrolled, rows, width, channels))
-    sums = jax.lax.fori_loop(0, height, add_row, [zeros] * columns)
+    zeros = jnp.zeros_like(cotangent, shape=(1, rows, width, channels))
+    sums = jax.lax.fori_loop(0, batch * height // band, add_band, [zeros] * columns)
     return jnp.stack([column.sum((0, 2)) for column in sums], 1)[:, :, None]
 
 

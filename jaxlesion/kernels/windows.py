@@ -26,9 +26,8 @@ def total(terms: Iterable[jax.Array]) -> jax.Array:
 
 
 def fenced(function: Callable[[Any], jax.Array], x: Any) -> jax.Array:
-    """`function(x)`, fused with nothing around it. On the CPU only a branch or a loop stops fusion."""
-    function, always = jax.jit(function), jax.lax.optimization_barrier(True)
-    return jax.lax.cond(always, function, lambda x: jnp.zeros_like(jax.eval_shape(function, x)), x)
+    """`function(x)`, fused with nothing around it."""
+    return jax.lax.optimization_barrier(function(jax.lax.optimization_barrier(x)))
 
 
 def pad(x: jax.Array, padding: Padding, value: float | jax.Array = 0.0) -> jax.Array:

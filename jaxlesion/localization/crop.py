@@ -20,4 +20,4 @@ def bounding_boxes(masks: jax.Array, margin: float) -> jax.Array:
 @functools.partial(jax.jit, static_argnames="size")
 def crop(images: jax.Array, boxes: jax.Array, size: int) -> jax.Array:
     """Each box of uint8 `[B, H, W, 3]` as uint8 `[B, size, size, 3]`."""
-    return jnp.round(resampled(images, boxes, size)).astype(jnp.uint8)
+    return jnp.moveaxis(jnp.round(resampled(images, boxes, size)).astype(jnp.uint8), 1, 3)

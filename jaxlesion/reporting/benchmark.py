@@ -12,12 +12,12 @@ _FIGURES = {
     "Difference": ("difference", "{difference:.0e}"),
     "Cold": ("cold_seconds", "{cold_seconds:.1f} s"),
     "Slowest": ("slowest_seconds", "{slowest_seconds:.1f} s"),
-    "Images a second": ("images_a_second", "{images_a_second:,.1f}"),
     "Compiled": ("warm_seconds", "{warm_seconds:.1f} s"),
     "Cached": ("cached_seconds", "{cached_seconds:.1f} s"),
     "Peak": ("peak_megabytes", "{peak_megabytes:,.0f} MB"),
     "GFLOP/s": ("gflops", "{gflops:,.0f} of {ceiling_gflops:,.0f}"),
-    "Same decision": ("agreement", "{agreement:.1%}"),
+    "Same decision": ("agreement", "{agreement:.2%}"),
+    "In the worst class": ("least_class_agreement", "{least_class_agreement:.1%}"),
     "Shifts": ("mean_shifts", "{mean_shifts:.1f}"),
 }
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from jaxlesion.kernels.fusion import on_cpu
 from jaxlesion.kernels.operation import plain_xla
 from jaxlesion.kernels.sharing.chunks import per_view
 from jaxlesion.kernels.sharing.graph import IMAGES, Graph, Values, flatten
@@ -25,10 +26,6 @@ _GROUP, CPU_CHUNK = 2, 32
 # The share of the views' work above which a layer is not shared. An accelerator's own convolutions are
 # much faster than products over gathered patches, so there the saving must be larger.
 CPU_LIMIT, ACCELERATOR_LIMIT = 0.75, 0.25
-
-
-def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
 
 
 def default_batch(height: int, width: int) -> int:

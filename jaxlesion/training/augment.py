@@ -7,7 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlesion.config.schema import Augment
+from jaxlesion.kernels.fusion import stored
 from jaxlesion.kernels.resampling import resampled
+from jaxlesion.kernels.windows import total
 
 # The uniform numbers that one image takes.
 DRAWS = 13
@@ -33,7 +35,7 @@ def _reflect(position: jax.Array, length: int) -> jax.Array:
 
 
 def warp(image: jax.Array, matrix: jax.Array, shift: jax.Array) -> jax.Array:
-    """Samples uint8 `[H, W, 3]` bilinearly at `matrix @ p + shift`, with `p` measured from the centre."""
+    """Samples uint8 `[H, W, 3]` bilinearly at `matrix @ p + shift`, `p` from the centre: `[3, H, W]`."""
     height, width, _ = image.shape
     rows = jnp.arange(height)[:, None] - (height - 1) / 2
     columns = jnp.arange(width) - (width - 1) / 2
@@ -53,7 +55,7 @@ def warp(image: jax.Array, matrix: jax.Array, shift: jax.Array) -> jax.Array:
         a, b, c, d = (corners >> bit & 255).astype(jnp.float32)
         return (1 - down) * (a + right * (b - a)) + down * (c + right * (d - c))
 
-    return jnp.stack([channel(bit) for bit in (0, 8, 16)], -1)
+    return jnp.stack([channel(bit) for bit in (0, 8, 16)])
 
 
 def _warped(image: jax.Array, draws: jax.Array, settings: Augment) -> jax.Array:
@@ -61,7 +63,7 @@ def _warped(image: jax.Array, draws: jax.Array, settings: Augment) -> jax.Array:
     angle = jnp.where(rotates < settings.rotate, jnp.deg2rad(settings.degrees) * signed[0], 0)
     rotation = jnp.array([[jnp.cos(angle), -jnp.sin(angle)], [jnp.sin(angle), jnp.cos(angle)]])
     matrix = rotation * jnp.where(flips < settings.flip, -1, 1) * (1 + settings.zoom) ** signed[1]
-    return warp(image, matrix, settings.translate * signed[2:4] * jnp.array(image.shape[:2]))
+    return warp(image, *stored((matrix, settings.translate * signed[2:4] * jnp.array(image.shape[:2]))))
 
 
 def crop_choices[Array: (jax.Array, np.ndarray)](draws: Array, settings: Augment) -> tuple[Array, Array]:
@@ -77,22 +79,28 @@ def crop_choices[Array: (jax.Array, np.ndarray)](draws: Array, settings: Augment
     return xp.concatenate([start, start + sides], 1), xp.concatenate([flips, turns[:, None] % 2 == 1], 1)
 
 
+def _coloured(planes: jax.Array, level: jax.Array, draws: jax.Array, settings: Augment) -> jax.Array:
+    """On `[B, 3, H, W]`. Contrast is stretched about each image's `level`."""
+    signed = 2 * draws[:, 7:, None, None] - 1
+    brightness, contrast, saturation = jnp.split(1 + settings.colour * signed[:, :3], 3, 1)
+    # A light's colour varies less than its strength.
+    light = brightness * (1 + settings.colour / 4 * signed[:, 3:])
+    own, grey, level = stored(
+        (
+            light * contrast * saturation,
+            light * contrast * (1 - saturation) / 3,
+            light * (1 - contrast) * level[:, None, None, None],
+        )
+    )
+    return jnp.clip(own * planes + grey * total(jnp.split(planes, 3, 1)) + level, 0, 255)
+
+
 def _cropped(images: jax.Array, draws: jax.Array, settings: Augment, size: int) -> jax.Array:
     boxes, moves = crop_choices(draws, settings)
-    x, (rows, columns, swapped) = resampled(images, boxes, size), moves.T[..., None, None, None]
-    x = jnp.where(rows, x[:, ::-1], x)
-    x = jnp.where(columns, x[:, :, ::-1], x)
-    return jnp.where(swapped, x.swapaxes(1, 2), x)
-
-
-def _coloured(x: jax.Array, level: jax.Array, draws: jax.Array, settings: Augment) -> jax.Array:
-    signed = 2 * draws[:, None, None, 7:] - 1
-    brightness, contrast, saturation = jnp.split(1 + settings.colour * signed[..., :3], 3, -1)
-    # A light's colour varies less than its strength.
-    tint = 1 + settings.colour / 4 * signed[..., 3:]
-    grey = (x[..., :1] + x[..., 1:2] + x[..., 2:]) / 3
-    x = level + contrast * (grey + saturation * (x - grey) - level)
-    return jnp.clip(x * brightness * tint, 0, 255)
+    boxes, swapped = stored((jnp.where(jnp.tile(moves[:, :2], 2), jnp.roll(boxes, 2, 1), boxes), moves[:, 2]))
+    x = stored(resampled(images, boxes, size))
+    x = stored(_coloured(x, x.mean((1, 2, 3)), draws, settings)) if settings.colour else x
+    return jnp.where(swapped[:, None, None, None], x.transpose(0, 3, 2, 1), x.transpose(0, 2, 3, 1))
 
 
 def augment(key: jax.Array, images: jax.Array, settings: Augment, size: int) -> jax.Array:
@@ -102,9 +110,8 @@ def augment(key: jax.Array, images: jax.Array, settings: Augment, size: int) -> 
         return images.astype(jnp.float32)
     draws = jax.random.uniform(key, (len(images), DRAWS))
     if settings.crop:
-        x = _cropped(images, draws, settings, size)
-    else:
-        x = jax.vmap(lambda image, row: _warped(image, row, settings))(images, draws)
-    if not settings.colour:
-        return x
-    return _coloured(x, images.mean((1, 2, 3), jnp.float32, keepdims=True), draws, settings)
+        return stored(_cropped(images, draws, settings, size))
+    x = jax.vmap(lambda image, row: _warped(image, row, settings))(images, draws)
+    if settings.colour:
+        x = _coloured(stored(x), stored(images.reshape(len(x), -1)).mean(1, jnp.float32), draws, settings)
+    return stored(jnp.moveaxis(x, 1, 3))

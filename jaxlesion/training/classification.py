@@ -42,15 +42,19 @@ def objective(
     """For batches of uint8 `images` and their `labels`."""
     per_image, depths = loss_of(recipe), classifier.depths(variables["params"])
 
+    def prepare(variables: Variables, batch: Batch, key: jax.Array) -> Batch:
+        batch, size = unpadded(batch, recipe.batch_size), classifier.backbone.size
+        images = augment(jax.random.split(key)[0], batch["images"], augmentation, size)
+        return {"maps": classifier.frozen_part(variables, images), "labels": batch["labels"]}
+
     def loss(variables: Variables, batch: Batch, key: jax.Array) -> tuple[jax.Array, Variables]:
-        (augment_key, dropout_key), batch = jax.random.split(key), unpadded(batch, recipe.batch_size)
-        images = augment(augment_key, batch["images"], augmentation, classifier.backbone.size)
-        logits, updated = classifier.train(variables, images, dropout_key)
+        logits, updated = classifier.trained_part(variables, batch["maps"], jax.random.split(key)[1])
         return jnp.mean(per_image(logits, batch["labels"])), updated
 
     return Objective(
         loss,
         optimizer(recipe, steps, depths),
+        prepare=prepare,
         frozen={name for name, depth in depths.items() if depth < recipe.frozen_stages},
         # Asking for all digits would only keep bfloat16 from an accelerator's fastest kernels.
         jit=float32_jit if classifier.dtype == jnp.float32 else jax.jit,

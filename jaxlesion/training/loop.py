@@ -11,7 +11,7 @@ import numpy as np
 from jaxlesion.backbones.backbone import Variables
 from jaxlesion.errors import Stopped
 from jaxlesion.runtime import mesh, progress, stopping
-from jaxlesion.training.step import Batch, Objective, make_step
+from jaxlesion.training.step import Batch, Objective, ahead, make_step
 
 if TYPE_CHECKING:  # Orbax takes seconds to import.
     from jaxlesion.runtime.checkpoints import Checkpoints
@@ -61,7 +61,7 @@ def train(
             progress.say(f"{name}: resuming from step {done} of {steps}")
         with progress.bar(f"train {name}", steps, unit="step", initial=done) as bar:
             unread: collections.deque[tuple[int, jax.Array]] = collections.deque()
-            for step, batch in enumerate(batches(done), done + 1):
+            for step, batch in enumerate(ahead(objective, key, variables, batches(done), done), done + 1):
                 state, loss = step_fn(key, state, batch)
                 unread.append((step, loss))
                 stop = stopping.asked(step)

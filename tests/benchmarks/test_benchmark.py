@@ -26,7 +26,7 @@ def rows(capsys, *arguments):
 def test_the_lattice_case_agrees_with_each_installed_baseline(capsys):
     found = rows(capsys, "lattice", f"--networks={unseen.NAME}", "--size=32", "--no-compile")
     wanted = ["plain XLA vmap"] if installed.missing() else ["ONNX Runtime", "PyTorch"]
-    assert [row["peer"] for row in found] == wanted
+    assert [row["peer"] for row in found if row["peer"] != "OpenVINO"] == wanted
     for row in found:
         assert row["speedup"] == row["peer_seconds"] / row["seconds"]
         assert 0 < row["difference"] < 1e-4

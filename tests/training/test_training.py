@@ -240,7 +240,7 @@ def test_warp_against_scipy():
         ndimage.affine_transform(c.astype(float), matrix, offset, order=1, mode="mirror")
         for c in np.moveaxis(image, -1, 0)
     ]
-    np.testing.assert_allclose(warp(image, matrix, shift), np.stack(wanted, -1), atol=0.01)
+    np.testing.assert_allclose(warp(image, matrix, shift), np.stack(wanted), atol=0.01)
 
 
 def test_flips_are_exact_and_all_four_occur():

@@ -187,6 +187,8 @@ def network(name: str, variables: Variables, size: int, **rates: float) -> Any:
     twin.load_state_dict(
         {key: torch.from_numpy(value) for key, value in to_published(backbone, variables).items()}
     )
+    if hasattr(twin, "set_input_size"):  # So the position embeddings are resampled once.
+        twin.set_input_size(size)
     return twin.eval()
 
 

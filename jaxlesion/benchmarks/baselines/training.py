@@ -11,7 +11,7 @@ from jaxlesion.backbones.backbone import Backbone, Variables
 from jaxlesion.backbones.importers.published import to_published
 from jaxlesion.benchmarks.baselines import torch_networks
 from jaxlesion.config.schema import Augment, Recipe
-from jaxlesion.shifting.views import on_cpu
+from jaxlesion.kernels.fusion import on_cpu
 from jaxlesion.training.augment import DRAWS, crop_choices
 from jaxlesion.training.feeding import Examples
 
@@ -112,8 +112,8 @@ def pytorch(
     tried = logits(torch.tensor(trial, device=device).permute(0, 3, 1, 2)).detach().cpu().numpy()
     for module in random_ones:
         module.training = True
-    # On a GPU the step is replayed as CUDA graphs.
-    forward = torch.compile(logits, mode=None if on_cpu() else "reduce-overhead") if compiled else logits
+    mode = None if on_cpu() else "reduce-overhead"  # That replays CUDA graphs.
+    forward = torch.compile(logits, dynamic=False, mode=mode) if compiled else logits
 
     def steps(table: np.ndarray) -> None:
         for batch in torch.tensor(table, device=device):

@@ -45,11 +45,14 @@ def run(test: Subset, count: int, *, compile: bool) -> list[Row]:
         costs[shifts] = {"cold_seconds": cold, "peak_megabytes": machine.peak_megabytes()}
     adaptive, full = predicted.values()
 
-    from jaxlesion.benchmarks.baselines.lattice import fastest
+    from jaxlesion.benchmarks.baselines.inference import fastest
 
     shares, (fitted,) = model.ensemble.shares(), model.folds
     members = [
-        fastest(n, fitted.weights.members[name], model.size, compile=compile)
+        {
+            peer: own.lattice
+            for peer, own in fastest(n, fitted.weights.members[name], model.size, compile=compile).items()
+        }
         for name, n in model.networks.items()
     ]
     contenders = {

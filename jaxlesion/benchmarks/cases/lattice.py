@@ -15,9 +15,10 @@ from jaxlesion.benchmarks.baselines import installed
 from jaxlesion.benchmarks.inputs import unseen
 from jaxlesion.benchmarks.inputs.seeded import seeded_variables
 from jaxlesion.benchmarks.timing import OURS, Row, race, rows, timed
+from jaxlesion.kernels.fusion import on_cpu
 from jaxlesion.kernels.operation import plain_xla
 from jaxlesion.shifting.offsets import lattice, partition
-from jaxlesion.shifting.views import default_batch, on_cpu, plain_scores, shift_scores
+from jaxlesion.shifting.views import default_batch, plain_scores, shift_scores
 
 USUAL = ("mobilenet_v2+googlenet",)
 ALL = (*USUAL, "resnet18", "convnext_tiny", "darknet53", "nasnet_mobile", unseen.NAME)
@@ -30,7 +31,9 @@ TOLERANCES = {"float32": 1e-4, "bfloat16": 0.25}
 def _network(name: str, precision: str) -> tuple[Callable[[Variables, jax.Array], jax.Array], Variables]:
     if name == unseen.NAME:
         return functools.partial(unseen.logits, dtype=precision), unseen.weights()
-    return Classifier(find(name), CLASSES, dtype=precision).logits, seeded_variables(name, CLASSES)
+    return Classifier(find(name, download=False), CLASSES, dtype=precision).logits, seeded_variables(
+        name, CLASSES
+    )
 
 
 def _compiled(
@@ -71,9 +74,10 @@ def run(networks: str, size: int, *, compile: bool, precision: str = "float32") 
             with plain_xla():
                 member[PLAIN] = _compiled(functools.partial(plain_scores, batch=batch), *work)
         if not alone:
-            from jaxlesion.benchmarks.baselines.lattice import fastest
+            from jaxlesion.benchmarks.baselines.inference import fastest
 
-            member |= fastest(name, work[1], size, compile=compile, precision=precision)
+            engines = fastest(name, work[1], size, compile=compile, precision=precision)
+            member |= {peer: engine.lattice for peer, engine in engines.items()}
     contenders = {name: functools.partial(whole_lattice, members, shares, image, name) for name in members[0]}
     seconds, logits = race(f"lattice, {networks}", contenders, ROUNDS, BUDGET)
     done = sum(flops(functools.partial(f, v), image, len(share), share) for f, v, _, share in works)

@@ -16,13 +16,13 @@ from jaxlesion.benchmarks.arithmetic import flops
 from jaxlesion.benchmarks.inputs.seeded import seeded_variables
 from jaxlesion.benchmarks.timing import OURS, Row, race, rows, timed
 from jaxlesion.config.schema import Augment, Recipe
+from jaxlesion.kernels.fusion import on_cpu
 from jaxlesion.kernels.products import cpu_has_bfloat16
-from jaxlesion.shifting.views import on_cpu
 from jaxlesion.training.augment import source_size
 from jaxlesion.training.classification import objective, training_classifier
 from jaxlesion.training.feeding import Examples, feed
 from jaxlesion.training.sampling import epoch_batches
-from jaxlesion.training.step import make_step
+from jaxlesion.training.step import ahead, make_step
 
 # Any other network learns as a whole. The rate is small, so that seeded weights stay finite.
 _WHOLE = Recipe(size=224, learning_rate=1e-5, clip_norm=2.0)
@@ -45,12 +45,13 @@ TOLERANCES = {False: 1e-3, True: 0.25}
 def _ours(
     classifier: Classifier, variables: Variables, recipe: Recipe, data: Examples
 ) -> Callable[[np.ndarray], None]:
-    start, step = make_step(objective(classifier, variables, recipe, AUGMENT, 10**6))
+    minimised = objective(classifier, variables, recipe, AUGMENT, 10**6)
+    start, step = make_step(minimised)
     state, key, batches = start(variables), jax.random.key(0), feed(data)
 
     def steps(table: np.ndarray) -> None:
         nonlocal state
-        for batch in batches(table):
+        for batch in ahead(minimised, key, variables, batches(table), 0):
             state, _ = step(key, state, batch)
         jax.block_until_ready(state)
 
