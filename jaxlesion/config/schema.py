@@ -129,6 +129,7 @@ class Shifting:
     flips_and_rotations: bool = False
     pooling: Literal["mean", "median"] = "mean"
     confidence: Annotated[float, Field(gt=0.5, lt=1)] = 0.999
+    fit_margins: bool = True
     table: bool = False
     partitions: Annotated[int, Field(ge=1, le=1000)] = 30
 

@@ -9,13 +9,13 @@ import numpy as np
 from jaxlesion.config.schema import SHIFT_MODES
 from jaxlesion.evaluation import reliability
 from jaxlesion.experiment.planning import positive_class
-from jaxlesion.experiment.subset import Subset
+from jaxlesion.experiment.subset import HELD_OUT, Subset
 from jaxlesion.methods import SHIFTING
 from jaxlesion.model.model import WITH_METADATA, Model
 from jaxlesion.model.prediction import Prediction
 from jaxlesion.posterior.calibration import calibrate
 from jaxlesion.posterior.ood import Detector, fit_detector
-from jaxlesion.posterior.probabilities import Posterior
+from jaxlesion.posterior.probabilities import RULES, Posterior
 
 # From a part of the split to several classifiers' scores on it, `[N, K]`.
 Classifiers = Callable[[Subset], Mapping[str, np.ndarray]]
@@ -28,17 +28,24 @@ def calibrated(test: Subset) -> Subset:
     def scores(model: Model) -> np.ndarray | None:
         return held_out.of(model).outputs().scores if len(held_out.rows) else None
 
-    variants = [model.using(method=name) for name in model.folds[0].heads if name != SHIFTING]
+    variants, whole = [], None
     if SHIFTING in model.folds[0].heads:
+        if test.fits_margins:
+            whole = _fit(test, model.using("all").posterior, scores(model.using("all")))
+            model = _with_margins(test, whole)
         # With the table, every mode comes at no further cost.
         modes = [
             model.ensemble.mode,
             "none",
+            *["all"] * bool(whole),
             *(SHIFT_MODES if config.shifting.table else config.confidence.modes),
         ]
-        variants[:0] = map(model.using, dict.fromkeys(modes))
+        variants += map(model.using, dict.fromkeys(modes))
+    variants += [model.using(method=name) for name in model.folds[0].heads if name != SHIFTING]
     for own in variants:
-        posteriors[own.modes[0]] = _fit(test, own.posterior, scores(own))
+        # The margins are for the whole lattice's decisions, so its powers stay.
+        given = whole if own.modes[0] == "adaptive" else None
+        posteriors[own.modes[0]] = _fit(test, given or own.posterior, scores(own), keep_powers=bool(given))
     for own in variants if model.folds[0].metadata else ():
         # The powers stay, so that an image whose age, sex and site are missing keeps its probabilities.
         mode = own.modes[0]
@@ -105,11 +112,21 @@ def _fit(
     )
 
 
+def _with_margins(test: Subset, whole: Posterior) -> Model:
+    """The model, stopping early where neither of the whole lattice's decisions is in doubt."""
+    model, parts = test.model, [own for own in map(test.on, HELD_OUT) if len(own.rows)]
+    tables = [(own.on_shares(), np.arange(len(own.rows))) for own in parts]
+    scores = [
+        np.concatenate([score(member, rows, share) for score, rows in tables])
+        for member, share in enumerate(model.ensemble.shares())
+    ]
+    head = model.ensemble.with_margins(scores, np.stack(list(map(whole.weights, RULES))))
+    return model.with_folds(heads=model.folds[0].heads | {SHIFTING: head})
+
+
 def _detector(test: Subset) -> Detector:
     training = test.on("train").ood_inputs()
-    held_out = [
-        own.ood_inputs()["statistics"] for own in map(test.on, ("validation", "calibration")) if len(own.rows)
-    ]
+    held_out = [own.ood_inputs()["statistics"] for own in map(test.on, HELD_OUT) if len(own.rows)]
     known = training["statistics"]
     if not held_out:
         # Rows lie nearer to a fit that they were part of, so a tenth stays out to set the limit.

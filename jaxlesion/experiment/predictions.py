@@ -5,14 +5,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
 from jaxlesion.data.intake.files import find_images
-from jaxlesion.data.intake.metadata import read_metadata
 from jaxlesion.data.reading import Reading
 from jaxlesion.errors import some
 from jaxlesion.reporting.submission import write_csv, write_submission
 from jaxlesion.runtime.files import require_writable
+from jaxlesion.runtime.lazy import pd
 from jaxlesion.runtime.outputs import Outputs
 from jaxlesion.runtime.progress import say
 
@@ -35,6 +34,8 @@ def write_predictions(
     from jaxlesion.model.parts import stack
 
     if metadata:
+        from jaxlesion.data.intake.metadata import read_metadata  # It imports pandas.
+
         model, table = model.with_metadata(), read_metadata(metadata.expanduser(), reading.files, model.named)
 
     def metadata_of(rows: slice) -> pd.DataFrame:
@@ -50,7 +51,7 @@ def write_predictions(
         else:
             # A file's name may hold bytes that are not text.
             paths = [str(file).encode(errors="backslashreplace").decode() for file in reading.read]
-            write_csv(stage(output), result.table(names, paths))
+            write_csv(stage(output), result.columns(names, paths))
     say(f"Wrote {len(names):,} predictions to {output}. For research, not diagnosis.")
     if metadata and (ratios := model.folds[0].metadata):
         counts = ratios.known(metadata_of(slice(None))).sum()

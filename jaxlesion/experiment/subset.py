@@ -23,10 +23,12 @@ from jaxlesion.model.model import Model, block_size
 from jaxlesion.model.prediction import Prediction
 from jaxlesion.runtime import plugins
 from jaxlesion.runtime.tensors import Arrays, fingerprint
+from jaxlesion.shifting import margins
 from jaxlesion.shifting.ensemble import Scorer, table_scorer
 
 # Raise this with any change to what a pass over the images gives, decoding included.
 _VERSION = 3
+HELD_OUT = ("validation", "calibration")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -108,6 +110,8 @@ class Subset(Rows):
             return ensemble.pool(
                 self.table("lattice", ensemble.offsets), len(self.rows), *model.class_weights
             )
+        if self.part != "test" and self.fits_margins:
+            return ensemble.pool(self.on_shares(), len(self.rows), *model.class_weights)
         settings = {
             "shifting": ensemble.save(),
             "class_weights": [own.tolist() for own in model.class_weights],
@@ -128,6 +132,29 @@ class Subset(Rows):
         settings = {"offsets": hashlib.sha256(offsets.tobytes()).hexdigest()}
         table = self._pass(name, settings, one_block, block_size(len(offsets) * len(members)))["table"]
         return table_scorer(table, offsets)
+
+    @property
+    def fits_margins(self) -> bool:
+        """Whether adaptive shifting learns from the held-out rows when to stop."""
+        shifting, split, ensemble = self.config.shifting, self.config.split, self.model.ensemble
+        return (
+            (shifting.mode, shifting.pooling, shifting.fit_margins) == ("adaptive", "mean", True)
+            and (split.repeats, split.folds) == (1, 0)  # An average of splits has no held-out rows.
+            and len(ensemble.offsets) <= margins.MOST_OFFSETS
+            and sum(len(self.on(part).rows) for part in HELD_OUT) >= margins.FEWEST_IMAGES
+        )
+
+    def on_shares(self) -> Scorer:
+        """Each member on its own share of the lattice."""
+        shares = self.model.ensemble.shares()
+
+        def one_block(own: Applied) -> Arrays:
+            score, rows = own.scorer(), np.arange(len(own.block[self.model.size]))
+            return {str(member): score(member, rows, share) for member, share in enumerate(shares)}
+
+        tables = self._pass("shares", {"shares": [share.tolist() for share in shares]}, one_block)
+        each = [table_scorer(tables[str(member)][:, None], share) for member, share in enumerate(shares)]
+        return lambda member, rows, offsets: each[member](0, rows, offsets)
 
     def ood_inputs(self) -> Arrays:
         """With the images' perceptual `hashes`."""

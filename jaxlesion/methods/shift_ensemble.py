@@ -1,7 +1,7 @@
 """Paper A's method: which views of an image each member scores, and how their outputs become one."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 import jax
@@ -9,8 +9,9 @@ import numpy as np
 
 from jaxlesion.config.schema import Config
 from jaxlesion.methods.head import Head, Members, Outputs, Rows
-from jaxlesion.shifting.adaptive import adaptive_shares
-from jaxlesion.shifting.ensemble import Scorer, pooled_shares, votes
+from jaxlesion.shifting.adaptive import Significance, Stopping, adaptive_shares
+from jaxlesion.shifting.ensemble import Scorer, votes
+from jaxlesion.shifting.margins import Margins
 from jaxlesion.shifting.offsets import lattice, partition, with_flips_and_rotations
 from jaxlesion.shifting.traced import traced_ensemble
 
@@ -22,6 +23,7 @@ class ShiftEnsemble(Head):
     """The config's `shifting` section, the seed of the partition, and how many members it serves.
 
     `weights` give the decision that adaptive shifting settles, and `vote_weights` each view's class.
+    Once `margins` have been fitted, they decide when it stops, for the decisions of `margin_weights`.
     """
 
     logit_adjusted: ClassVar[bool] = True
@@ -35,6 +37,8 @@ class ShiftEnsemble(Head):
     confidence: float
     seed: int
     members: int
+    margins: Sequence[float] = ()
+    margin_weights: Sequence[Sequence[float]] = ()
 
     @classmethod
     def fit(cls, train: Rows, validation: Rows, config: Config) -> Self:
@@ -42,7 +46,13 @@ class ShiftEnsemble(Head):
             "seed": config.seed,
             "members": len(train.networks),
         }
-        return cls(**{field.name: settings[field.name] for field in dataclasses.fields(cls)})
+        return cls(
+            **{
+                field.name: settings[field.name]
+                for field in dataclasses.fields(cls)
+                if field.name in settings
+            }
+        )
 
     def outputs(self, members: Members) -> Outputs:
         return members.pooled(self)
@@ -67,6 +77,17 @@ class ShiftEnsemble(Head):
         """The most that each member scores in this mode."""
         return [NO_SHIFT] * self.members if self.mode == "none" else self.shares()
 
+    def with_margins(self, scores: Sequence[np.ndarray], weights: np.ndarray) -> Self:
+        """Fitted to each member's held-out `scores` on its share, for the decisions of `weights` `[D, K]`."""
+        margins = Margins.fit(scores, weights).margins
+        return dataclasses.replace(self, margins=margins, margin_weights=weights.tolist())
+
+    def _stopping(self, weights: np.ndarray) -> Stopping:
+        sizes, adaptive = list(map(len, self.views)), self.mode == "adaptive"
+        if adaptive and self.margins:
+            return Margins(sizes, np.array(self.margin_weights), self.margins)
+        return Significance(sizes, self.pooling, weights, self.confidence if adaptive else None)
+
     def pool(self, score: Scorer, images: int, weights: np.ndarray, vote_weights: np.ndarray) -> Outputs:
         """For many images. Each round scores only those that are still unsettled."""
         counted = np.zeros((images, len(weights)), int)
@@ -76,10 +97,7 @@ class ShiftEnsemble(Head):
             counted[rows] += votes(scores, vote_weights)
             return scores
 
-        if self.mode == "adaptive":
-            pooled, _ = adaptive_shares(counting, images, self.views, self.pooling, weights, self.confidence)
-        else:
-            pooled = pooled_shares(counting, images, self.views, self.pooling)
+        pooled, _ = adaptive_shares(counting, images, self.views, self._stopping(weights))
         return Outputs(
             pooled, counted.sum(1) * (self.mode != "none"), counted / counted.sum(1, keepdims=True)
         )
@@ -91,6 +109,5 @@ class ShiftEnsemble(Head):
         vote_weights: np.ndarray,
     ) -> Outputs:
         """For one image, inside a JAX program."""
-        level = self.confidence if self.mode == "adaptive" else None
-        pooled, used, shares = traced_ensemble(score, self.views, self.pooling, weights, level, vote_weights)
+        pooled, used, shares = traced_ensemble(score, self.views, self._stopping(weights), vote_weights)
         return Outputs(pooled[None], used[None] * (self.mode != "none"), shares[None])

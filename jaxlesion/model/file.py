@@ -33,7 +33,7 @@ from jaxlesion.runtime.files import require_known_format
 from jaxlesion.runtime.precision import float32_jit
 from jaxlesion.runtime.tensors import CHECKSUM, Arrays, load_tree, save_tree
 
-FORMAT = 2
+FORMAT = 3
 MODEL_FILE = "model.safetensors"
 # Devices differ by far less than this share of the largest feature, and other code by far more.
 _SAME_FEATURES = 1e-3

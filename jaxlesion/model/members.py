@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -94,7 +95,10 @@ class Applied(_OnBlock):
         if not share:
             # Side by side: for one image, loading the programs takes longer than scoring.
             distinct = dict(zip(self.model.members.values(), views, strict=True))
-            map_threads(lambda own: own[0].load_program(), distinct.values())
+            loads = [own[0].load_program for own in distinct.values()]
+            if self.folds[0].ood and len(self.block[self.model.size]) == 1:
+                loads.append(self.ood_inputs)
+            map_threads(operator.call, loads)
         return lambda member, rows, offsets: np.mean(
             [own.scores(rows, offsets, share=share) for own in views[member]], 0
         )

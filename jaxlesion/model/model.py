@@ -8,14 +8,12 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, cast
 
 import numpy as np
-import pandas as pd
 from PIL import Image
 
 from jaxlesion.config.schema import SHIFT_MODES
 from jaxlesion.data.hashes import among, perceptual_hashes
 from jaxlesion.data.images import Picture, decode, opened, upright_size
 from jaxlesion.data.intake.columns import Named
-from jaxlesion.data.intake.metadata import given_metadata
 from jaxlesion.data.masks import to_mask
 from jaxlesion.errors import InputError
 from jaxlesion.methods import SHIFTING
@@ -31,6 +29,7 @@ from jaxlesion.posterior.conformal import fewest_lesions
 from jaxlesion.posterior.decision import Decision
 from jaxlesion.posterior.probabilities import Posterior
 from jaxlesion.runtime import plugins
+from jaxlesion.runtime.lazy import pd
 from jaxlesion.runtime.tensors import Arrays
 
 # Ends the name of a method's results, or of a posterior, that takes age, sex and site.
@@ -92,6 +91,8 @@ class Model:
         )
         if metadata is None:
             return model.predict_blocks(blocks)
+        from jaxlesion.data.intake.metadata import given_metadata  # It imports pandas.
+
         table = given_metadata(metadata, len(images), self.named)
         return model.with_metadata().predict_blocks(blocks, lambda rows: table.iloc[rows])
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
+
+from jaxlesion.runtime.lazy import pd
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +41,9 @@ class Prediction:
 
     def table(self, images: Sequence[str], paths: Sequence[str] | None = None) -> pd.DataFrame:
         """As `predict` writes it, for images of these names."""
+        return pd.DataFrame(self.columns(images, paths))
+
+    def columns(self, images: Sequence[str], paths: Sequence[str] | None = None) -> dict[str, Any]:
         columns = {
             "image": images,
             "class": self.labels,
@@ -53,7 +57,7 @@ class Prediction:
             "trained_on": self.trained_on,
             "path": paths,
         }
-        return pd.DataFrame({name: values for name, values in columns.items() if values is not None})
+        return {name: values for name, values in columns.items() if values is not None}
 
 
 def joined(parts: Sequence[Prediction], classes: tuple[str, ...]) -> Prediction:

@@ -4,7 +4,8 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import pandas as pd
+
+from jaxlesion.runtime.lazy import pd
 
 # A rarer value says too little, and its text could point to a patient.
 FEWEST_LESIONS = 10

@@ -1,11 +1,12 @@
 """Writing our CSV files."""
 
+import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from jaxlesion.errors import some
 from jaxlesion.runtime.files import replacing
@@ -15,13 +16,16 @@ from jaxlesion.runtime.files import replacing
 FORMULA = re.compile(r"['\s]*[-+=@]")
 
 
-def write_csv(path: Path, table: pd.DataFrame) -> None:
-    """Writes `table` whole or not at all. Text that looks like a formula gets a leading apostrophe."""
-    table = table.rename(columns=_guarded)
-    for column in table.select_dtypes(exclude=["number", "bool"]):
-        table[column] = table[column].map(_guarded)
-    with replacing(path) as temporary:
-        table.to_csv(temporary, index=False, lineterminator="\n", compression=None)
+def write_csv(path: Path, columns: Mapping[str, Any]) -> None:
+    """Writes a DataFrame, or columns by name, whole or not at all.
+
+    NaN is left blank, and text that looks like a formula gets a leading apostrophe. A float has the shortest
+    digits that tell it from its neighbours, so order and ties survive.
+    """
+    names, values = zip(*columns.items(), strict=True)
+    rows = zip(*(np.asarray(own) if hasattr(own, "dtype") else own for own in values), strict=True)
+    with replacing(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, lineterminator="\n").writerows(map(_cell, row) for row in (names, *rows))
 
 
 def write_submission(
@@ -33,12 +37,13 @@ def write_submission(
         raise ValueError(f"Scores must be finite, of shape {len(images), len(classes)}.")
     if unwritten := [name for name in classes if name not in columns]:
         raise ValueError(f"There is no column for {some(unwritten)}.")
-    # pandas prints the shortest digits that tell a float from its neighbours, so order and ties survive.
-    table = pd.DataFrame(scores if scores.dtype == np.float32 else scores.astype(float), columns=classes)
-    table = table.reindex(columns=columns, fill_value=0.0)
-    table.insert(0, "image", list(images))
-    write_csv(path, table)
+    given = dict(
+        zip(classes, scores.T if scores.dtype == np.float32 else scores.T.astype(float), strict=True)
+    )
+    write_csv(path, {"image": images, **{name: given.get(name, np.zeros(len(images))) for name in columns}})
 
 
-def _guarded(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
+def _cell(value: object) -> str:
+    if isinstance(value, str):
+        return "'" * bool(FORMULA.match(value)) + value
+    return "" if value is None or value != value else str(value)

@@ -1,10 +1,16 @@
 """Progress on standard error, which leaves standard output to results."""
 
 import sys
+import threading
 
 from tqdm import tqdm
 
 _silent = False
+
+
+class _Bar(tqdm):
+    # tqdm's own lock is for several processes, and making it starts another Python.
+    _lock = threading.RLock()
 
 
 def silence(silent: bool) -> None:
@@ -16,7 +22,7 @@ def silence(silent: bool) -> None:
 def bar(description: str, total: int | None, *, unit: str, initial: int = 0) -> tqdm:
     """A bar with the time left. In a log file it is redrawn only twice a minute."""
     interval = 0.2 if sys.stderr.isatty() else 30.0
-    return tqdm(
+    return _Bar(
         desc=description,
         total=total,
         initial=initial,
@@ -33,4 +39,4 @@ def bar(description: str, total: int | None, *, unit: str, initial: int = 0) -> 
 def say(message: str) -> None:
     """Prints a line without breaking a bar."""
     if not _silent:
-        tqdm.write(message, file=sys.stderr)
+        _Bar.write(message, file=sys.stderr)

@@ -58,5 +58,5 @@ def checksum(flat: Mapping[str, np.ndarray], description: Any) -> str:
 def fingerprint(tree: dict) -> str:
     digest = hashlib.sha256()
     for leaf in jax.tree.leaves(tree):
-        digest.update(np.asarray(leaf).tobytes())
+        digest.update(np.ascontiguousarray(leaf).ravel().view(np.uint8))
     return digest.hexdigest()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.special import softmax
+import scipy
 
 from jaxlesion.selection.softmax import Curvature, Problem, converge, solver
 
@@ -36,7 +36,7 @@ def anchor(problem: Problem) -> Anchor:
     # Even marks along the weights of rows sorted by class give every batch each class's exact share.
     marks = (np.arange(_BATCH) + (random.permutation(_STEPS)[:, None] + 0.5) / _STEPS) / _BATCH
     batches = problem.features[order[np.searchsorted(problem.shares[order].cumsum(), marks)]]
-    outputs = softmax(batches @ weights.T, axis=-1).swapaxes(1, 2)
+    outputs = scipy.special.softmax(batches @ weights.T, axis=-1).swapaxes(1, 2)
     return Anchor(*jax.device_put((weights, batches, outputs, problem.penalty, problem.curvature)))
 
 

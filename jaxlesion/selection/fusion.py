@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import sparse, special
+import scipy
 
 from jaxlesion.errors import InputError
 
@@ -36,7 +36,7 @@ def entropy(features: np.ndarray) -> np.ndarray:
     low, span = features.min(0), np.ptp(features, axis=0)
     bins = np.minimum((features - low) / np.where(span > 0, span, 1) * BINS, BINS - 1).astype(np.intp)
     counts = np.bincount((bins + BINS * np.arange(len(low))).ravel(), minlength=BINS * len(low))
-    return special.entr(counts.reshape(-1, BINS) / len(features)).sum(1) / np.log(2)
+    return scipy.special.entr(counts.reshape(-1, BINS) / len(features)).sum(1) / np.log(2)
 
 
 def best_pairs(correlation: np.ndarray, threshold: float) -> tuple[list[int], list[int]]:
@@ -61,7 +61,7 @@ def fit_fusion(features: Sequence[np.ndarray], *, threshold: float = 0.4, retrie
     mean = magnitudes.mean(0, dtype=np.float64)
     centred = (magnitudes - mean).astype(np.float32)
     bounds = np.cumsum([0, *(block.shape[1] for block in features)])
-    identity = sparse.eye_array(len(mean), format="csc", dtype=np.float32)
+    identity = scipy.sparse.eye_array(len(mean), format="csc", dtype=np.float32)
     first, *others = (identity[:, start:end] for start, end in itertools.pairwise(bounds))
     fused, filled = _standardised(centred, first), [0] * (retries + 1) + [first.shape[1]]
     for other in others:
@@ -79,7 +79,10 @@ def fuse(fusion: Fusion, features: Sequence[Any]) -> Any:
         return jnp.zeros((len(terms), len(fusion.bias))).at[:, fusion.slots].add(terms) + fusion.bias
     magnitudes = _magnitudes(features)
     shape = (magnitudes.shape[1], len(fusion.bias))
-    return magnitudes @ sparse.csc_array((fusion.weights, (fusion.inputs, fusion.slots)), shape) + fusion.bias
+    return (
+        magnitudes @ scipy.sparse.csc_array((fusion.weights, (fusion.inputs, fusion.slots)), shape)
+        + fusion.bias
+    )
 
 
 def _magnitudes(features: Sequence[np.ndarray]) -> np.ndarray:
@@ -92,19 +95,23 @@ def _magnitudes(features: Sequence[np.ndarray]) -> np.ndarray:
     return np.abs(np.concatenate(features, 1, dtype=np.float32))
 
 
-def _standardised(centred: np.ndarray, columns: sparse.csc_array) -> sparse.csc_array:
+def _standardised(centred: np.ndarray, columns: scipy.sparse.csc_array) -> scipy.sparse.csc_array:
     """Scales each candidate to unit variance, and a constant one to zero."""
     deviation = (centred @ columns).std(0, dtype=np.float64)
     scale = np.divide(1, deviation, out=np.zeros_like(deviation), where=deviation > 1e-30)
-    return columns @ sparse.diags_array(scale.astype(np.float32), format="csc")
+    return columns @ scipy.sparse.diags_array(scale.astype(np.float32), format="csc")
 
 
 def _merge(
-    centred: np.ndarray, first: sparse.csc_array, second: sparse.csc_array, threshold: float, retries: int
-) -> tuple[sparse.csc_array, list[int]]:
-    both = sparse.hstack([first, second], format="csc")
+    centred: np.ndarray,
+    first: scipy.sparse.csc_array,
+    second: scipy.sparse.csc_array,
+    threshold: float,
+    retries: int,
+) -> tuple[scipy.sparse.csc_array, list[int]]:
+    both = scipy.sparse.hstack([first, second], format="csc")
     entropies = entropy(centred @ both)
-    candidates = both @ sparse.diags_array(entropies.astype(np.float32), format="csc")  # Eq. 20-21.
+    candidates = both @ scipy.sparse.diags_array(entropies.astype(np.float32), format="csc")  # Eq. 20-21.
     unpaired = np.split(np.arange(both.shape[1]), [first.shape[1]])
     sides = [candidates[:, side] for side in unpaired]
     slots = []
@@ -121,4 +128,4 @@ def _merge(
     slots.append(
         _standardised(centred, both[:, singles[np.argsort(-entropies[singles], kind="stable")[:room]]])
     )
-    return sparse.hstack(slots, format="csc"), [block.shape[1] for block in slots]
+    return scipy.sparse.hstack(slots, format="csc"), [block.shape[1] for block in slots]

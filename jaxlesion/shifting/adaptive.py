@@ -4,12 +4,14 @@ The lattice is a finite population with one stratum for each member. Shares come
 prefix of them is a stratified sample. The order is the same for all images, and each is tested on its own.
 """
 
+import dataclasses
 import itertools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Protocol
 
+import jax
 import numpy as np
-from scipy import special
+import scipy
 
 from jaxlesion.shifting.ensemble import Scorer, pool
 
@@ -17,6 +19,20 @@ FIRST_ROUND = 4
 GROWTH = 1.5
 # A variance that stands for none, and is safe to divide by in float32.
 _TINY = 1e-24
+
+
+class Stopping(Protocol):
+    """When to stop. `samples` has each member's `[N, s, K]` so far, NumPy's or JAX's."""
+
+    @property
+    def rounds(self) -> list[tuple[int, ...]]:
+        """How many offsets each member has scored after each round. After the last, all of them."""
+
+    def pooled(self, samples: Sequence[Any]) -> Any:
+        """`[N, K]`, the estimate of the whole lattice's."""
+
+    def settled(self, number: int, samples: Sequence[Any]) -> Any:
+        """`[N]`: whether to stop after that round, which is not the last."""
 
 
 def rounds(size: int) -> list[int]:
@@ -31,13 +47,11 @@ def rounds(size: int) -> list[int]:
     return [*ends[:-1], size]
 
 
-def mean_settled(
-    samples: Sequence[Any], sizes: Sequence[int], confidence: float, betainc: Callable = special.betainc
-) -> Any:
+def mean_settled(samples: Sequence[Any], sizes: Sequence[int], confidence: float) -> Any:
     """Whether a one-sided t-test puts the leading class's mean above each other's.
 
     `samples` holds `[N, s, K]` for each stratum, and `sizes` its population. The variance has the
-    finite-population correction, and Satterthwaite's degrees of freedom. JAX's arrays need its `betainc`.
+    finite-population correction, and Satterthwaite's degrees of freedom.
     """
     xp, shares = samples[0].__array_namespace__(), np.asarray(sizes) / sum(sizes)
     means: Any = sum(share * sample.mean(1) for share, sample in zip(shares, samples, strict=True))
@@ -52,7 +66,9 @@ def mean_settled(
     variance = sum(part for part, _ in parts) + _TINY
     freedom = 1 / sum(((part + _TINY / len(parts)) / variance) ** 2 / (seen - 1) for part, seen in parts)
     # The tail of Student's t, beyond `lead / sqrt(variance)`.
-    tail = betainc(freedom / 2, 0.5, freedom / (freedom + lead**2 / variance)) / 2
+    tail = (scipy if xp is np else jax.scipy).special.betainc(
+        freedom / 2, 0.5, freedom / (freedom + lead**2 / variance)
+    ) / 2
     # By index, since in a compiled program the leading mean less itself need not be 0.
     return ((tail < 1 - confidence) | (xp.arange(means.shape[1]) == leader)).all(1)
 
@@ -65,50 +81,50 @@ def median_settled(samples: Sequence[Any], sizes: Sequence[int], confidence: flo
     xp = samples[0].__array_namespace__()
     ordered = xp.sort(xp.concatenate(samples, 1), 1)
     seen = ordered.shape[1]
-    rank = int(np.sum(special.bdtr(np.arange(seen), seen, 0.5) <= 1 - confidence))
+    rank = int(np.sum(scipy.special.bdtr(np.arange(seen), seen, 0.5) <= 1 - confidence))
     if rank == 0:
         return xp.zeros(len(ordered), bool)
     lower, upper = ordered[:, rank - 1], ordered[:, -rank]
     return (upper >= lower.max(1, keepdims=True)).sum(1) == 1
 
 
-def settled(
-    samples: Sequence[Any],
-    sizes: Sequence[int],
-    pooling: str,
-    weights: np.ndarray,
-    confidence: float,
-    betainc: Callable = special.betainc,
-) -> Any:
-    """`[N]`: whether the decision `argmax(pooled * weights)` is settled."""
-    weighted = [sample * weights for sample in samples]
-    if pooling == "mean":
-        return mean_settled(weighted, sizes, confidence, betainc)
-    return median_settled(weighted, sizes, confidence)
+@dataclasses.dataclass(frozen=True, eq=False)
+class Significance:
+    """Stops once a test settles `argmax(pooled * weights)`. With no `confidence` there is one round."""
+
+    sizes: Sequence[int]
+    pooling: str
+    weights: np.ndarray
+    confidence: float | None
+
+    @property
+    def rounds(self) -> list[tuple[int, ...]]:
+        ends = rounds(max(self.sizes)) if self.confidence else [max(self.sizes)]
+        return [tuple(min(end, size) for size in self.sizes) for end in ends]
+
+    def pooled(self, samples: Sequence[Any]) -> Any:
+        return pool(samples, self.pooling)
+
+    def settled(self, number: int, samples: Sequence[Any]) -> Any:
+        assert self.confidence
+        test = mean_settled if self.pooling == "mean" else median_settled
+        return test([sample * self.weights for sample in samples], self.sizes, self.confidence)
 
 
 def adaptive_shares(
-    score: Scorer,
-    images: int,
-    shares: Sequence[np.ndarray],
-    pooling: str,
-    weights: np.ndarray,
-    confidence: float,
+    score: Scorer, images: int, shares: Sequence[np.ndarray], stopping: Stopping
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Estimates `pooled_shares`, for the decision `argmax(pooled * weights)`.
-
-    Returns the pooled scores `[N, K]`, and the number of shifts that each image used.
-    """
-    sizes = [len(share) for share in shares]
-    pooled, used = np.empty((images, len(weights))), np.empty(images, int)
-    open_rows = np.arange(images)
-    samples = [np.empty((images, 0, len(weights))) for _ in shares]
-    for seen, wanted in itertools.pairwise([0, *rounds(max(sizes))]):
-        for member, share in enumerate(shares):
-            if len(more := share[seen:wanted]):
-                samples[member] = np.concatenate([samples[member], score(member, open_rows, more)], 1)
-        pooled[open_rows], used[open_rows] = pool(samples, pooling), sum(s.shape[1] for s in samples)
-        if wanted == max(sizes) or (done := settled(samples, sizes, pooling, weights, confidence)).all():
+    """Estimates `pooled_shares`: the pooled scores `[N, K]`, and how many shifts each image used."""
+    open_rows, used, ends = np.arange(images), np.empty(images, int), stopping.rounds
+    for number, (seen, wanted) in enumerate(itertools.pairwise([(0,) * len(shares), *ends])):
+        asked = [share[start:stop] for share, start, stop in zip(shares, seen, wanted, strict=True)]
+        more = {member: score(member, open_rows, own) for member, own in enumerate(asked) if len(own)}
+        if not number:
+            pooled, samples = np.empty((images, more[0].shape[2])), [more[0][:, :0]] * len(shares)
+        for member, own in more.items():
+            samples[member] = np.concatenate([samples[member], own], 1, dtype=float)
+        pooled[open_rows], used[open_rows] = stopping.pooled(samples), sum(wanted)
+        if wanted == ends[-1] or (done := stopping.settled(number, samples)).all():
             break
         open_rows, samples = open_rows[~done], [sample[~done] for sample in samples]
     return pooled, used

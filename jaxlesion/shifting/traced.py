@@ -6,52 +6,42 @@ from collections.abc import Callable, Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy import special
 
-from jaxlesion.shifting.adaptive import rounds, settled
-from jaxlesion.shifting.ensemble import pool, votes
+from jaxlesion.shifting.adaptive import Stopping
+from jaxlesion.shifting.ensemble import votes
 
 
 def traced_ensemble(
     score: Callable[[int, jax.Array, jax.Array], jax.Array],
     shares: Sequence[np.ndarray],
-    pooling: str,
-    weights: np.ndarray,
-    confidence: float | None,
+    stopping: Stopping,
     vote_weights: np.ndarray,
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """The pooled scores `[K]`, the views used, and the share of their votes that each class has.
 
-    `score(member, offsets, count)` gives `[S, K]`, of which only the first `count` rows are read. With no
-    `confidence`, all views are used.
+    `score(member, offsets, count)` gives `[S, K]`, of which only the first `count` rows are read.
     """
-    sizes = [len(share) for share in shares]
-    ends = rounds(max(sizes)) if confidence else [max(sizes)]
-    starts, step = jnp.array([0, *ends]), int(np.diff([0, *ends]).max())
-    padded = [np.pad(share, ((0, max(sizes) + step - len(share)), (0, 0))) for share in shares]
+    ends, classes = stopping.rounds, len(vote_weights)
+    marks = np.array([(0,) * len(shares), *ends])
+    starts, step = jnp.array(marks), int(np.diff(marks, axis=0).max())
+    length = int(marks.max()) + step
+    padded = [np.pad(share, ((0, length - len(share)), (0, 0))) for share in shares]
 
-    def conclude(end: int, tables: jax.Array) -> tuple[jax.Array, tuple]:
-        samples = [tables[None, member, : min(end, size)] for member, size in enumerate(sizes)]
-        pooled, counted = pool(samples, pooling), votes(jnp.concatenate(samples, 1), vote_weights)
-        done = jnp.ones(1, bool)
-        if confidence and end < max(sizes):
-            done = settled(samples, sizes, pooling, weights, confidence, special.betainc)
-        used = jnp.int32(sum(sample.shape[1] for sample in samples))
-        return done[0], (pooled[0], used, counted[0] / used)
+    def conclude(number: int, tables: jax.Array) -> tuple[jax.Array, tuple]:
+        samples = [tables[None, member, :end] for member, end in enumerate(ends[number])]
+        counted, used = votes(jnp.concatenate(samples, 1), vote_weights), jnp.int32(sum(ends[number]))
+        done = jnp.ones(1, bool) if number == len(ends) - 1 else stopping.settled(number, samples)
+        return done[0], (stopping.pooled(samples)[0], used, counted[0] / used)
 
     def one_round(state: tuple) -> tuple:
         number, tables, *_ = state
-        start = starts[number]
-        for member, size in enumerate(sizes):
-            offsets = jax.lax.dynamic_slice_in_dim(padded[member], start, step)
-            scores = score(member, offsets, jnp.maximum(jnp.minimum(starts[number + 1], size) - start, 0))
+        for member, offsets in enumerate(padded):
+            start, stop = starts[number, member], starts[number + 1, member]
+            scores = score(member, jax.lax.dynamic_slice_in_dim(offsets, start, step), stop - start)
             tables = jax.lax.dynamic_update_slice(tables, scores[None], (member, start, 0))
-        return (
-            number + 1,
-            tables,
-            *jax.lax.switch(number, [functools.partial(conclude, e) for e in ends], tables),
-        )
+        conclusions = [functools.partial(conclude, own) for own in range(len(ends))]
+        return number + 1, tables, *jax.lax.switch(number, conclusions, tables)
 
-    tables = jnp.zeros((len(shares), max(sizes) + step, len(weights)))
-    nothing = jnp.zeros(len(weights)), jnp.int32(0), jnp.zeros(len(weights))
+    tables = jnp.zeros((len(shares), length, classes))
+    nothing = jnp.zeros(classes), jnp.int32(0), jnp.zeros(classes)
     return jax.lax.while_loop(lambda state: ~state[2], one_round, (0, tables, jnp.bool(False), nothing))[3]

@@ -9,12 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jaxlesion.kernels.fusion import on_cpu
+from jaxlesion.kernels.fusion import on_cpu, stored
 from jaxlesion.kernels.operation import plain_xla
 from jaxlesion.kernels.sharing.chunks import per_view
 from jaxlesion.kernels.sharing.graph import IMAGES, Graph, Values, flatten
 from jaxlesion.kernels.sharing.plan import Sharing
 from jaxlesion.kernels.sharing.tables import shared_values
+from jaxlesion.shifting.offsets import SYMMETRIES
 
 Apply = Callable[[jax.Array], jax.Array]
 
@@ -38,19 +39,33 @@ def default_chunk(height: int, width: int) -> int:
     return min(CPU_CHUNK, 4 * default_batch(height, width)) if on_cpu() else default_batch(height, width)
 
 
-def _flipped_and_rotated(image: jax.Array, symmetry: jax.Array) -> jax.Array:
-    """A square image, mirrored if `symmetry` is 4 to 7, and then given as many quarter rotations."""
-    image = jnp.where(symmetry & 4, image[:, ::-1], image)
-    image = jnp.where(symmetry & 2, jnp.rot90(image, 2), image)
-    return jnp.where(symmetry & 1, jnp.rot90(image), image)
+def _turned_and_rolled(images: jax.Array, views: jax.Array) -> jax.Array:
+    """Square images, mirrored if the symmetry is 4 to 7, given as many quarter rotations, and rolled.
+
+    All that is one gather, since a pixel's place is linear in its row and column under each symmetry.
+    """
+    side = images.shape[1]
+    places = np.arange(side**2).reshape(side, side)
+    corners = np.array(
+        [np.rot90(places[:, :: -1 if own & 4 else 1], own)[:2, :2] for own in range(SYMMETRIES)]
+    )
+    first, right, below, _ = jnp.asarray(corners.reshape(-1, 4), jnp.int32)[views[:, 3]].T[..., None]
+    rows, columns = ((jnp.arange(side) - views[:, axis, None]) % side for axis in (1, 2))
+    rows, columns = stored(
+        (views[:, :1] * side**2 + first + rows * (below - first), columns * (right - first))
+    )
+    pixels = images.reshape(-1, images.shape[-1])
+    return stored(
+        pixels.at[rows[:, :, None] + columns[:, None]].get(
+            mode="promise_in_bounds", wrap_negative_indices=False
+        )
+    )
 
 
 def _rolled(images: jax.Array, views: jax.Array) -> jax.Array:
-    def one(view: jax.Array) -> jax.Array:
-        image = _flipped_and_rotated(images[view[0]], view[3]) if len(view) > 3 else images[view[0]]
-        return jnp.roll(image, view[1:3], (0, 1))
-
-    return jax.vmap(one)(views)
+    if views.shape[1] > 3:
+        return _turned_and_rolled(images, views)
+    return jax.vmap(lambda view: jnp.roll(images[view[0]], view[1:], (0, 1)))(views)
 
 
 def _of_one_image(offsets: ArrayLike) -> jax.Array:

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-import pandas as pd
-
 from jaxlesion.data.intake.diagnoses import term
 from jaxlesion.data.intake.ids import plain_number
 from jaxlesion.errors import some
+from jaxlesion.runtime.lazy import pd
 
 IMAGE_COLUMNS = (
     *("image", "image_id", "isic_id", "image_name", "image_file", "image_filename", "image_path"),

@@ -8,13 +8,12 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import pandas as pd
-
 from jaxlesion.data.intake import workbooks
 from jaxlesion.data.intake.columns import IMAGE_COLUMNS, USUAL, find_column, find_columns
 from jaxlesion.data.intake.sources import Source, walk
 from jaxlesion.data.intake.workbooks import Rows
 from jaxlesion.errors import InputError, some
+from jaxlesion.runtime.lazy import pd
 
 # ISIC 2024's metadata has 257 MB and 22 million cells.
 MAX_BYTES = 300_000_000
