@@ -1,6 +1,7 @@
 """The command line: flags and dispatch."""
 
 import argparse
+import atexit
 import gc
 import importlib
 import sys
@@ -96,10 +97,12 @@ def _parser() -> argparse.ArgumentParser:
         nargs="*",
         metavar="CASE",
         help="lattice, adaptive, training, localization, selection, preparation, startup (the default); "
-        "prediction, subsets, recovery, size, scaling, coverage, gpu",
+        "prediction, commands, subsets, recovery, size, scaling, coverage, gpu",
     )
     benchmark.add_argument("--networks", type=_names, help="for lattice and training: all, or such as a,b+c")
-    benchmark.add_argument("--size", dest="sizes", type=_sizes, help="pixels (default: 128,224)")
+    benchmark.add_argument(
+        "--size", dest="sizes", type=_sizes, help="pixels (default: 128,224, or each recipe's)"
+    )
     benchmark.add_argument("--model", type=Path, help="a run's workdir, for real images and features")
     benchmark.add_argument("--data", type=Path, help="a data folder to prepare; the run's, if it has moved")
     benchmark.add_argument("--images", type=int, default=100, help="how many, for the cases that take many")
@@ -147,6 +150,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     name, flags = parse(sys.argv[1:] if arguments is None else arguments)
     # Importing and tracing make millions of objects that live on, and looking for garbage among them is slow.
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         with stopping.handled():
             status = getattr(importlib.import_module(f"jaxlesion.commands.{name}"), name)(**flags)

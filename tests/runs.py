@@ -30,7 +30,7 @@ BACKBONE, HEAD = "net.py:attention", "heads.py:Centroids"
 OWN = (
     *(f"members={BACKBONE},tiny", "train.size.net-attention=40", "train.drop_path.net-attention=0.1"),
     *(f"methods=shifting,probe,{HEAD}", "train.loss=recipe.py:raised", "train.optimizer=recipe.py:clipped"),
-    *("train.epochs=4", "shifting.rho=4", "evaluate.final=shifting"),
+    *("train.epochs=4", "shifting.rho=4", "evaluate.final=shifting", "augment.crop=0.45"),
 )
 _WORK = {
     "training": "jaxlesion.experiment.training.fit",

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 
 from jaxlesion.backbones.layers import Conv, DropPath, dense, gelu, layer_norm
 from jaxlesion.backbones.variants import Transformer
-from jaxlesion.kernels.fusion import stored
 
 # The patches' tokens `[B, h, w, C]`, and the class token and any registers `[B, n, C]`.
 Tokens = tuple[jax.Array, jax.Array]
@@ -56,9 +55,8 @@ class Block(nn.Module):
     def __call__(self, tokens: Tokens, train: bool) -> Tokens | jax.Array:
         (patches, prefix), width = tokens, self.variant.width
         x = jnp.concatenate([prefix, einops.rearrange(patches, "b h w c -> b (h w) c")], 1)
-        x = stored(x)
         attended = self._attention(layer_norm(x, "norm1"))
-        x = stored(x[:, : attended.shape[1]] + self._branch(attended, "ls1"))
+        x = x[:, : attended.shape[1]] + self._branch(attended, "ls1")
         if self.variant.gated:
             gate, y = jnp.split(dense(layer_norm(x, "norm2"), 16 * width // 3, "fc1"), 2, -1)
             y = nn.silu(gate) * y

@@ -74,6 +74,11 @@ class Suite:
         yield prediction.command(self._run())
         yield fresh(self._prediction)
 
+    def commands(self) -> Iterator[list[Row]]:
+        from jaxlesion.benchmarks.cases import commands
+
+        yield list(commands.run(self._run()))
+
     def recovery(self) -> Iterator[list[Row]]:
         from jaxlesion.benchmarks.cases import recovery
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from jaxlesion.benchmarks.suite import Suite
 
 USUAL = ("lattice", "adaptive", "training", "localization", "selection", "preparation", "startup")
-CASES = (*USUAL, "prediction", "subsets", "recovery", "size", "scaling", "coverage", "gpu")
+CASES = (*USUAL, "prediction", "commands", "subsets", "recovery", "size", "scaling", "coverage", "gpu")
 _NEEDS = {
     "adaptive": installed.ALL,
     "training": installed.PYTORCH,
@@ -33,7 +33,7 @@ def _obstacle(case: str, suite: Suite) -> str | None:
 
     if absent := installed.missing(_NEEDS.get(case, ())):
         return f"needs {', '.join(absent)}. {installed.INSTALL}"
-    if case in ("adaptive", "prediction") and not (suite.model or DEFAULT_MODEL).exists():
+    if case in ("adaptive", "prediction", "commands") and not (suite.model or DEFAULT_MODEL).exists():
         return "needs a trained model. Run configs/ham_quick.py, and name its workdir with --model."
     if case == "size" and not suite.data:
         return "needs images to vary. Name their folder with --data."

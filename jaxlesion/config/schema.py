@@ -5,18 +5,19 @@ import typing
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+# pydantic reads these bounds, and takes ten times as long to import.
+from annotated_types import Interval, MinLen
 
 ShiftMode = Literal["adaptive", "all", "none"]
 SHIFT_MODES = typing.get_args(ShiftMode)
 
-Count = Annotated[int, Field(ge=1)]
-Seed = Annotated[int, Field(ge=0, lt=2**32)]
-Positive = Annotated[float, Field(gt=0)]
-Share = Annotated[float, Field(ge=0, le=1)]
-Fraction = Annotated[float, Field(ge=0, lt=1)]
-Level = Annotated[float, Field(ge=0.5, lt=1)]
-Rho = Annotated[float, Field(gt=0, le=256)]
+Count = Annotated[int, Interval(ge=1)]
+Seed = Annotated[int, Interval(ge=0, lt=2**32)]
+Positive = Annotated[float, Interval(gt=0)]
+Share = Annotated[float, Interval(ge=0, le=1)]
+Fraction = Annotated[float, Interval(ge=0, lt=1)]
+Level = Annotated[float, Interval(ge=0.5, lt=1)]
+Rho = Annotated[float, Interval(gt=0, le=256)]
 Names = tuple[str, ...]
 
 
@@ -25,14 +26,14 @@ class Data:
     name: Literal["ham10000", "isic2018", "isic2019", "generated", "custom"] = "ham10000"
     dir: str = ""
     prepared: str = ""
-    size: Annotated[int, Field(ge=32, le=1024)] = 224
+    size: Annotated[int, Interval(ge=32, le=1024)] = 224
     skip_missing: bool = False
     skip_conflicts: bool = False
     classes: Names = ()
     filter: str = ""
     ignore: Names = ()
-    class_level: Annotated[int, Field(ge=-100, le=100)] = 0
-    generated_lesions: Annotated[int, Field(ge=60, le=100_000)] = 600
+    class_level: Annotated[int, Interval(ge=-100, le=100)] = 0
+    generated_lesions: Annotated[int, Interval(ge=60, le=100_000)] = 600
     licence: str = ""
 
 
@@ -59,23 +60,23 @@ class Split:
     given: bool = True
     seed: Seed = 0
     by: Literal["lesion", "image"] = "lesion"
-    shares: Annotated[tuple[Share, ...], Field(min_length=4)] = (0.6, 0.1, 0.1, 0.2)
-    repeats: Annotated[int, Field(ge=1, le=100)] = 1
-    folds: Annotated[int, Field(ge=0, le=100)] = 0
+    shares: Annotated[tuple[Share, ...], MinLen(4)] = (0.6, 0.1, 0.1, 0.2)
+    repeats: Annotated[int, Interval(ge=1, le=100)] = 1
+    folds: Annotated[int, Interval(ge=0, le=100)] = 0
 
 
 @dataclasses.dataclass(frozen=True)
 class Localize:
     enabled: bool = False
     network: str = "mobilenet_v2"
-    stages: Annotated[int, Field(ge=1, le=4)] = 3
+    stages: Annotated[int, Interval(ge=1, le=4)] = 3
     context: bool = True
     masks: bool = True
-    steps: Annotated[int, Field(ge=1, le=1_000_000)] = 2500
-    contour_steps: Annotated[int, Field(ge=0, le=1000)] = 10
-    margin: Annotated[float, Field(ge=0, le=2)] = 0.1
+    steps: Annotated[int, Interval(ge=1, le=1_000_000)] = 2500
+    contour_steps: Annotated[int, Interval(ge=0, le=1000)] = 10
+    margin: Annotated[float, Interval(ge=0, le=2)] = 0.1
     crop: bool = False
-    detail: Annotated[int, Field(ge=1, le=4)] = 2
+    detail: Annotated[int, Interval(ge=1, le=4)] = 2
     control: bool = False
 
 
@@ -86,22 +87,22 @@ class Recipe:
     SHARED = ("balance", "checkpoint_steps")
 
     weights: str = "imagenet"
-    size: Annotated[int, Field(ge=0, le=1024)] = 0
-    epochs: Annotated[int, Field(ge=0)] = 10
-    batch_size: Annotated[int, Field(ge=2)] = 32
+    size: Annotated[int, Interval(ge=0, le=1024)] = 0
+    epochs: Annotated[int, Interval(ge=0)] = 10
+    batch_size: Annotated[int, Interval(ge=2)] = 32
     loss: str | Callable = "cross_entropy"
     optimizer: str | Callable = "adamw"
     learning_rate: Positive = 5e-4
     head_rate: Positive = 1.0
-    layer_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
+    layer_decay: Annotated[float, Interval(gt=0, le=1)] = 1.0
     schedule: Literal["cosine", "linear", "constant"] = "cosine"
     warmup: Fraction = 0.1
     momentum: Fraction = 0.9
-    weight_decay: Annotated[float, Field(ge=0)] = 0.05
-    clip_norm: Annotated[float, Field(ge=0)] = 0.0
+    weight_decay: Annotated[float, Interval(ge=0)] = 0.05
+    clip_norm: Annotated[float, Interval(ge=0)] = 0.0
     dropout: Fraction = 0.2
     drop_path: Fraction = 0.0
-    frozen_stages: Annotated[int, Field(ge=0)] = 0
+    frozen_stages: Annotated[int, Interval(ge=0)] = 0
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     choose_by: Literal["balanced_accuracy", "accuracy", "loss", "last"] = "balanced_accuracy"
     balance: Share = 0.5
@@ -113,9 +114,9 @@ class Augment:
     enabled: bool = True
     flip: Share = 0.5
     rotate: Share = 1.0
-    degrees: Annotated[float, Field(ge=0, le=180)] = 180.0
+    degrees: Annotated[float, Interval(ge=0, le=180)] = 180.0
     zoom: Share = 0.2
-    translate: Annotated[float, Field(ge=0, le=0.5)] = 0.08
+    translate: Annotated[float, Interval(ge=0, le=0.5)] = 0.08
     crop: Share = 0.0
     colour: Fraction = 0.15
 
@@ -128,35 +129,35 @@ class Shifting:
     stride: Count = 1
     flips_and_rotations: bool = False
     pooling: Literal["mean", "median"] = "mean"
-    confidence: Annotated[float, Field(gt=0.5, lt=1)] = 0.999
+    confidence: Annotated[float, Interval(gt=0.5, lt=1)] = 0.999
     fit_margins: bool = True
     table: bool = False
-    partitions: Annotated[int, Field(ge=1, le=1000)] = 30
+    partitions: Annotated[int, Interval(ge=1, le=1000)] = 30
 
 
 @dataclasses.dataclass(frozen=True)
 class Sweep:
     enabled: bool = False
-    rhos: Annotated[tuple[Rho, ...], Field(min_length=1)] = (6, 10, 14, 18, 20, 22, 26, 30)
-    strides: Annotated[tuple[Count, ...], Field(min_length=1)] = (1, 2, 3, 4, 5)
+    rhos: Annotated[tuple[Rho, ...], MinLen(1)] = (6, 10, 14, 18, 20, 22, 26, 30)
+    strides: Annotated[tuple[Count, ...], MinLen(1)] = (1, 2, 3, 4, 5)
 
 
 @dataclasses.dataclass(frozen=True)
 class Whale:
     enabled: bool = False
     extractors: Names = ()
-    correlation: Annotated[float, Field(gt=0, le=1)] = 0.4
-    retries: Annotated[int, Field(ge=0, le=20)] = 3
-    whales: Annotated[int, Field(ge=1, le=1000)] = 30
-    iterations: Annotated[int, Field(ge=1, le=10_000)] = 50
+    correlation: Annotated[float, Interval(gt=0, le=1)] = 0.4
+    retries: Annotated[int, Interval(ge=0, le=20)] = 3
+    whales: Annotated[int, Interval(ge=1, le=1000)] = 30
+    iterations: Annotated[int, Interval(ge=1, le=10_000)] = 50
     switch: Share = 0.5
     gate: bool = True
     l2: Positive = 0.3
     smoothing: Share = 0.25
-    cross_folds: Annotated[int, Field(ge=2, le=20)] = 5
+    cross_folds: Annotated[int, Interval(ge=2, le=20)] = 5
     controls: bool = True
     classifiers: bool = False
-    repeats: Annotated[int, Field(ge=1, le=1000)] = 1
+    repeats: Annotated[int, Interval(ge=1, le=1000)] = 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -164,7 +165,7 @@ class Confidence:
     coverage: Level = 0.9
     positive: str = ""
     sensitivity: Level = 0.95
-    ood_rate: Annotated[float, Field(ge=0, le=0.5)] = 0.01
+    ood_rate: Annotated[float, Interval(ge=0, le=0.5)] = 0.01
     modes: tuple[ShiftMode, ...] = ()
 
 
@@ -186,7 +187,7 @@ class Evaluate:
     rule: Literal["balanced_accuracy", "accuracy"] = "balanced_accuracy"
     logit_adjustment: Share = 0.0
     metadata: Share = 0.0
-    resamples: Annotated[int, Field(ge=0, le=100_000)] = 2000
+    resamples: Annotated[int, Interval(ge=0, le=100_000)] = 2000
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -194,7 +195,7 @@ class Config:
     """A checked config. `train` is by network, and `settings` has everything as it goes into JSON."""
 
     seed: Seed = 0
-    members: Annotated[Names, Field(min_length=1)] = ("mobilenet_v2", "resnet18")
+    members: Annotated[Names, MinLen(1)] = ("mobilenet_v2", "resnet18")
     methods: Names = ("shifting",)
     data: Data
     columns: Columns

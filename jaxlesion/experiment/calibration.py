@@ -28,7 +28,8 @@ def calibrated(test: Subset) -> Subset:
     def scores(model: Model) -> np.ndarray | None:
         return held_out.of(model).outputs().scores if len(held_out.rows) else None
 
-    variants, whole = [], None
+    variants: list[Model] = []
+    whole = None
     if SHIFTING in model.folds[0].heads:
         if test.fits_margins:
             whole = _fit(test, model.using("all").posterior, scores(model.using("all")))

@@ -108,6 +108,8 @@ def _methods(test: Subset, uncropped: Subset | None) -> dict[str, np.ndarray]:
             methods = calibration.probabilities(uncropped, shifting.unshifted)
             methods[f"{CONTROL}_uncropped"] = methods.pop(CONTROL)
         methods |= calibration.probabilities(test, shifting.variants)
+        if model.ensemble.mode != "none":
+            methods["shifted_ensemble"] = probabilities(model.using(method=SHIFTING))
     for name in (name for name in heads if name != SHIFTING):
         if uncropped:
             whole, label = uncropped.model.using(method=name), f"{name}_uncropped"

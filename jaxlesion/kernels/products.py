@@ -31,11 +31,13 @@ def cpu_has_bfloat16() -> bool:
     return "avx512_bf16" in _cpu_flags()
 
 
-@functools.cache
 def compiler_options() -> dict[str, Any]:
-    """For an outermost `jit`. With AVX2 alone, Eigen's matrix products beat XLA's default ones by a fifth."""
-    if not on_cpu() or "avx2" not in _cpu_flags() or "avx512f" in _cpu_flags():
-        return {}
+    """For a training step. With AVX2 alone, Eigen's matrix products beat XLA's default ones by a fifth."""
+    return _eigen() if on_cpu() and "avx2" in _cpu_flags() and "avx512f" not in _cpu_flags() else {}
+
+
+@functools.cache
+def _eigen() -> dict[str, Any]:
     options = {_LEFT_TO_YNNPACK: "LIBRARY_FUSION_TYPE_REDUCE,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"}
     try:
         jax.jit(lambda: None).lower().compile(options)

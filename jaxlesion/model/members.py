@@ -95,7 +95,7 @@ class Applied(_OnBlock):
         if not share:
             # Side by side: for one image, loading the programs takes longer than scoring.
             distinct = dict(zip(self.model.members.values(), views, strict=True))
-            loads = [own[0].load_program for own in distinct.values()]
+            loads: list[Callable] = [own[0].load_program for own in distinct.values()]
             if self.folds[0].ood and len(self.block[self.model.size]) == 1:
                 loads.append(self.ood_inputs)
             map_threads(operator.call, loads)

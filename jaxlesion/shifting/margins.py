@@ -10,12 +10,17 @@ from typing import Any, Self
 
 import numpy as np
 
-# A new image beats the worst of n held-out ones with a chance of 1 / (n + 1), in each round.
-FEWEST_IMAGES = 900
+# With fewer held-out images, over 0.3% of new ones would get another decision than the whole lattice's.
+FEWEST_IMAGES = 800
+# One overturned lead in this many images counts, from the largest down, so no outlier sets a margin.
+_IMAGES_A_RANK = 800
 # Fitting scores the whole lattice on each of them.
 MOST_OFFSETS = 64
 _SLACK = 1.1
 _TINY = 1e-30
+# The views of the first member and of each other, after each round. Four are all the rotations, and eight all
+# the symmetries. A stored model's margins are for these rounds.
+_ROUNDS = (1, 0), (2, 1), (4, 2), (4, 4), (8, 4), (8, 6), (8, 8), (16, 8), (16, 16), (32, 16), (32, 32)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -40,20 +45,20 @@ class Margins:
             rule._leads(rule.pooled([own[:, :count] for own, count in zip(scores, counts, strict=True)]))
             for counts in rule.rounds
         )
-        overturned = [lead[(decisions != final).any(1)].max(initial=0) for decisions, lead in early]
-        return cls(rule.sizes, weights, [float(_SLACK * lead) for lead in overturned])
+        overturned = [np.sort(lead * (decisions != final).any(1)) for decisions, lead in early]
+        rank = max(len(final) // _IMAGES_A_RANK, 1)
+        return cls(rule.sizes, weights, [float(_SLACK * leads[-rank]) for leads in overturned])
 
     @property
     def rounds(self) -> list[tuple[int, ...]]:
         """The first member, which should be the quickest, keeps ahead of the others.
 
         >>> Margins([8, 8], np.ones((1, 2))).rounds
-        [(1, 0), (2, 1), (4, 2), (8, 4), (8, 6), (8, 8)]
+        [(1, 0), (2, 1), (4, 2), (4, 4), (8, 4), (8, 6), (8, 8)]
         """
         first, *others = self.sizes
-        wanted = (0, 1, 2, 4, 6, 8, 12, 16, 24, 32, max(self.sizes))
-        each = ((min(max(2 * n, 1), first), *(min(n, size) for size in others)) for n in wanted)
-        return sorted(set(each))
+        each = ((min(lead, first), *(min(rest, size) for size in others)) for lead, rest in _ROUNDS)
+        return sorted({*each, tuple(self.sizes)})
 
     def pooled(self, samples: Sequence[Any]) -> Any:
         """Each member that has been asked counts as it does in the whole lattice's mean."""

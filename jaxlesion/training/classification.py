@@ -117,5 +117,9 @@ def optimizer(recipe: Recipe, steps: int, depths: Mapping[str, int]) -> optax.Gr
         }
         return {name: optax.tree.scale(rates[name], own) for name, own in updates.items()}
 
+    def clipped(gradients: Variables, _: object) -> Variables:
+        # Optax's own divides each gradient, which costs the CPU a further pass and a kernel for each shape.
+        return optax.tree.scale(jnp.minimum(1, recipe.clip_norm / optax.tree.norm(gradients)), gradients)
+
     rule = optax.chain(rule_of(recipe)(schedule(recipe, steps)), optax.stateless(scaled))
-    return optax.chain(optax.clip_by_global_norm(recipe.clip_norm), rule) if recipe.clip_norm else rule
+    return optax.chain(optax.stateless(clipped), rule) if recipe.clip_norm else rule

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -53,3 +55,14 @@ def test_predict_reproduces_each_method_from_the_files(both, data, tmp_path, fla
     output, wanted = tmp_path / "out.csv", scores(both, name)
     assert main(["predict", f"--model={both}", str(data), f"--output={output}", "--format=isic", *flags]) == 0
     np.testing.assert_allclose(pd.read_csv(output, index_col="image").loc[wanted.index], wanted, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_predict_waits_for_no_library_that_it_does_not_need(finished, data, tmp_path):
+    flags = [f"--model={finished}", f"--output={tmp_path / 'out.csv'}", "--shifts=all"]
+    command = [sys.executable, "-X", "importtime", "-m", "jaxlesion.main", "predict", *flags]
+    done = subprocess.run([*command, min(data.rglob("*.jpg"))], capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert imported & {"jax", "pandas", "scipy.special", "scipy.sparse", "sklearn", "optax", "pydantic"} == {
+        "jax"
+    }

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import jax
 import numpy as np
@@ -10,6 +11,8 @@ from jaxlesion.backbones.catalog import find
 from jaxlesion.backbones.classifier import Classifier
 from jaxlesion.data.images import decode
 from jaxlesion.model.export import predictor
+from jaxlesion.shifting import margins
+from tests.runs import TUNED, assert_predict_and_export_agree, scores
 
 
 def test_the_full_lattice_against_a_loop_over_rolled_images(finished, data):
@@ -58,3 +61,18 @@ def test_a_mode_that_was_not_calibrated_says_so_until_it_is(run, workdir):
     assert len({model.using(mode).posterior.temperature for mode in ("all", "adaptive", "none")}) == 3
     lesions = pd.read_csv(workdir / "splits.csv").query("part == 'calibration'")["lesion"]
     assert sum(model.posterior.lesions) == lesions.nunique() < len(lesions)
+
+
+@pytest.mark.slow
+def test_fitted_margins_keep_the_whole_lattices_decisions(tuned, run_in, data, tmp_path, monkeypatch):
+    monkeypatch.setattr(margins, "FEWEST_IMAGES", 10)
+    workdir = shutil.copytree(tuned, tmp_path / "workdir")
+    assert run_in(workdir, *TUNED, "report.enabled=False") == 0
+    model, splits = jaxlesion.load(workdir), pd.read_csv(workdir / "splits.csv")
+    held_out = [data / "images" / f"{image}.jpg" for image in splits.query("part == 'validation'")["image"]]
+    early, whole = (model.predict(held_out, shifts=mode) for mode in ("adaptive", "all"))
+    assert (early.labels, early.balanced_labels) == (whole.labels, whole.balanced_labels)
+    assert early.shifts.min() == 1
+    assert model.posterior.temperature == model.using("all").posterior.temperature
+    pd.testing.assert_frame_equal(scores(workdir), scores(workdir, "shifted_ensemble"))
+    assert_predict_and_export_agree(workdir, "final", data, tmp_path)

@@ -14,7 +14,7 @@ import pytest
 
 import jaxlesion
 from jaxlesion.main import main
-from jaxlesion.runtime.tensors import fingerprint
+from jaxlesion.runtime.tensors import fingerprint, load_tree, save_tree
 from tests.runs import flags_for, forbid
 
 SETTINGS = (
@@ -106,3 +106,15 @@ def test_damaged_weights_never_replace_the_model(capsys):
     assert run() == 2
     assert f"{weights} is damaged" in capsys.readouterr().err
     assert model.read_bytes() == before
+
+
+def test_a_model_of_format_2_has_no_margins_and_gives_the_same_probabilities(finished, data, tmp_path):
+    tree, fields = load_tree(finished / "model.safetensors")
+    del (
+        fields["checksum"],
+        (head := fields["splits"][0]["heads"]["shifting"])["margins"],
+        head["margin_weights"],
+    )
+    save_tree(tmp_path / "model.safetensors", tree, fields | {"format": 2})
+    old, new = (jaxlesion.load(own).predict(min(data.rglob("*.jpg"))) for own in (tmp_path, finished))
+    np.testing.assert_array_equal(old.probabilities, new.probabilities)

@@ -128,6 +128,12 @@ def test_margins_by_hand():
     assert rule.settled(0, [first[:, None], second[:, :0, None]]).tolist() == [False, True]
 
 
+def test_among_many_images_one_outlier_sets_no_margin():
+    first, second = np.full((2, 1600, 1, 2), [0.6, 0.4])
+    first[:2, 0], second[:2] = [[0.9, 0.1], [0.8, 0.2]], [0.0, 1.0]
+    assert Margins.fit([first, second], np.ones((1, 2))).margins == pytest.approx([1.1 * np.log(4)])
+
+
 def test_fitted_margins_keep_both_decisions_on_new_images_in_python_and_traced():
     table, weights = noisy_table(3000, 2)[:, :, :16], np.array([EVEN, [1.0, 4.0, 0.5]])
     offsets = np.column_stack([np.arange(16)] * 2)

@@ -18,7 +18,7 @@ from jaxlesion.training import feeding, finetuning, loop, sampling
 from jaxlesion.training.augment import DRAWS, augment, crop_choices, warp
 from jaxlesion.training.classification import objective, optimizer, schedule, training_classifier
 from jaxlesion.training.statistics import remeasured
-from jaxlesion.training.step import make_step
+from jaxlesion.training.step import ahead, make_step
 
 TINY = find("tiny").sized(32)
 NOTHING = Augment(flip=0, rotate=0, degrees=0, zoom=0, translate=0, colour=0)
@@ -279,3 +279,17 @@ def test_gradients_are_clipped_by_their_norm_over_all_stages():
         {"stage0": np.float32(3), "head": np.float32(4)},
     )
     assert rule.update(gradients, rule.init(gradients))[0] == {"stage0": -1.5, "head": -2}
+
+
+@pytest.mark.slow
+def test_batches_that_are_prepared_ahead_train_alike(variables):
+    settings, key = recipe(frozen_stages=2), jax.random.key(0)
+    minimised = objective(training_classifier(TINY, 2, settings), variables, settings, Augment(crop=0.45), 9)
+    (start, step), losses = make_step(minimised), []
+    batches = [{"images": IMAGES[rows], "labels": LABELS[rows]} for rows in np.arange(24).reshape(3, 8)]
+    for given in (batches, [batches[0], *ahead(minimised, key, variables, batches[1:], 1)]):
+        state = start(variables)
+        for batch in given:
+            state, loss = step(key, state, batch)
+        losses.append(loss)
+    assert losses[0] == pytest.approx(losses[1], rel=1e-4)

@@ -27,7 +27,7 @@ def run(test: Subset, count: int, *, compile: bool) -> list[Row]:
     """Times are for one image: our mean over all, and a baseline's best, whose work never varies."""
     # Paper A's lattice, whichever views the run used.
     paper = dataclasses.replace(
-        test.model.ensemble, shape="square", rho=22, stride=1, flips_and_rotations=False
+        test.model.ensemble, shape="square", rho=22, stride=1, flips_and_rotations=False, margins=()
     )
     model, chosen = test.model.with_head("shifting", paper), sample(test, count)
     # One posterior for every mode, so that the modes differ in their views alone.

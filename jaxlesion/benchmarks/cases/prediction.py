@@ -29,7 +29,7 @@ _TIMED, _ROUNDS, _BUDGET = 256, 3, 90
 _EARLY = "early stopping"
 
 
-def _decoded(file: ImageFile, sizes: Sequence[int]) -> dict[int, np.ndarray]:
+def _decoded(file: ImageFile, sizes: set[int]) -> dict[int, np.ndarray]:
     with Image.open(io.BytesIO(file.read())) as image:
         image.draft("RGB", (3 * max(sizes),) * 2)
         return {

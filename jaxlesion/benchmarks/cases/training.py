@@ -89,16 +89,10 @@ def run(name: str, size: int, images: int, *, compile: bool, **changes: Any) -> 
     seconds, _ = race(
         f"training, {name}", {n: functools.partial(own, table) for n, own in epochs.items()}, ROUNDS, BUDGET
     )
-    whole, frozen = (
-        flops(
-            lambda x, n=n: backbone.maps(variables, x, n)[-1] if n else network.logits(variables, x),
-            trial[0],
-            batch,
-        )
-        for n in (0, recipe.frozen_stages)
-    )
+    whole = flops(functools.partial(network.logits, variables), trial[0], batch)
+    frozen = flops(lambda x: jax.tree.leaves(network.frozen_part(variables, x))[0], trial[0], batch)
     # Each of the two gradients costs what the forward pass does.
-    done = len(table) * (3 * whole - 2 * frozen * bool(recipe.frozen_stages))
+    done = len(table) * (3 * whole - 2 * frozen)
     return rows(
         "training",
         f"{name.removeprefix('timm/').partition('.')[0]}, {len(table)} steps of {batch} x {backbone.size} px",

@@ -25,7 +25,7 @@ def unshifted(subset: Subset) -> dict[str, np.ndarray]:
 
 
 def variants(subset: Subset) -> dict[str, np.ndarray]:
-    """The outputs of paper A's classifiers. Without the table, only the model's own mode is shifted."""
+    """The outputs of paper A's classifiers but the model's own. Without the table, none is shifted."""
     ensemble, count, pooled = subset.model.ensemble, len(subset.rows), unshifted(subset)
     if subset.config.shifting.table:
         lattice = subset.table("lattice", ensemble.offsets)
@@ -35,8 +35,6 @@ def variants(subset: Subset) -> dict[str, np.ndarray]:
                     [lattice(member, np.arange(count), ensemble.offsets)], pooling
                 )
             pooled[f"shifted_ensemble_{pooling}"] = pooled_shares(lattice, count, ensemble.shares(), pooling)
-    if ensemble.mode != "none":
-        pooled["shifted_ensemble"] = ensemble.scores(subset)
     return pooled
 
 
