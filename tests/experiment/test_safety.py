@@ -24,7 +24,7 @@ from jaxlesion.experiment.store.cache import over_blocks
 from jaxlesion.main import main
 from jaxlesion.model import scorer
 from jaxlesion.runtime import buckets
-from jaxlesion.training import loop, sampling
+from jaxlesion.training import finetuning, loop, sampling
 from jaxlesion.training.step import make_step
 from tests.runs import forbid
 
@@ -80,7 +80,7 @@ def terminate():
 def test_sigterm_saves_and_a_damaged_checkpoint_costs_only_its_steps(
     short, wanted, at_call, tmp_path, capsys, damage
 ):
-    at_call(sampling, "epoch_batches", 2, terminate)
+    at_call(finetuning, "_validation_metrics", 1, terminate)
     assert short(tmp_path) == 143
     older, newest = sorted(tmp_path.glob("members/*/*/checkpoints/*"), key=lambda path: int(path.name))
     assert int(newest.name) == int(older.name) + 1
@@ -144,7 +144,7 @@ def test_truncated_caches_are_made_again(short, wanted, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("owner", "name", "number"), [(sampling, "epoch_batches", 3), (trained, "save_tree", 1)]
+    ("owner", "name", "number"), [(finetuning, "_validation_metrics", 3), (trained, "save_tree", 1)]
 )
 def test_a_full_disk_is_named_and_loses_nothing(
     short, wanted, at_call, tmp_path, capsys, owner, name, number

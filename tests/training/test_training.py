@@ -291,5 +291,5 @@ def test_batches_that_are_prepared_ahead_train_alike(variables):
         state = start(variables)
         for batch in given:
             state, loss = step(key, state, batch)
-        losses.append(loss)
+        losses.append(float(loss))
     assert losses[0] == pytest.approx(losses[1], rel=1e-4)
