@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-# With fewer held-out images, over 0.3% of new ones would get another decision than the whole lattice's.
+# With fewer held-out images, too many new ones would get another decision than the whole lattice's.
 FEWEST_IMAGES = 800
 # One overturned lead in this many images counts, from the largest down, so no outlier sets a margin.
 _IMAGES_A_RANK = 800

@@ -38,7 +38,7 @@ RECIPES = {
 USUAL = tuple(RECIPES)
 ALL = tuple(dict.fromkeys([*USUAL, *(name for name in catalog.NAMES if name != "tiny")]))
 AUGMENT = Augment(crop=0.45, colour=0.2)
-CLASSES, ROUNDS, BUDGET = 7, 5, 45
+CLASSES, ROUNDS, BUDGET = 7, 3, 90
 TOLERANCES = {False: 1e-3, True: 0.25}
 
 
@@ -85,7 +85,8 @@ def run(name: str, size: int, images: int, *, compile: bool, **changes: Any) -> 
             epochs[side_name], logits[side_name] = pytorch(
                 backbone, variables, recipe, AUGMENT, data, trial, half=half, compiled=peer != "PyTorch"
             )
-            epochs[side_name](table[:3])
+    for steps in epochs.values():
+        steps(table[:3])
     seconds, _ = race(
         f"training, {name}", {n: functools.partial(own, table) for n, own in epochs.items()}, ROUNDS, BUDGET
     )
