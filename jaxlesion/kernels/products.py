@@ -32,7 +32,7 @@ def cpu_has_bfloat16() -> bool:
 
 
 def compiler_options() -> dict[str, Any]:
-    """For a training step. With AVX2 alone, Eigen's matrix products beat XLA's default ones on large layers."""
+    """For a training step. With AVX2 alone, Eigen's matrix products beat XLA's default on large layers."""
     return _eigen() if on_cpu() and "avx2" in _cpu_flags() and "avx512f" not in _cpu_flags() else {}
 
 
