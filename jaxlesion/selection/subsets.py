@@ -12,6 +12,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jax.typing import ArrayLike
 
 from jaxlesion.errors import InputError
+from jaxlesion.kernels.fusion import on_cpu
 from jaxlesion.runtime.precision import float32_jit
 from jaxlesion.selection import fitness
 from jaxlesion.selection.gate import KEEP, gate, subset
@@ -177,7 +178,7 @@ def select(
     features, labels = checked(validation, classes, "validation", len(scaler.mean))
     weights = padded(_error_weights(labels, counted, len(keys), search.balanced), axis=1)
     shared = fitness.anchor(problem), jax.device_put((padded(scaler(features)), padded(labels)))
-    chunk = chunk or (CPU_CHUNK if jax.default_backend() == "cpu" else ACCELERATOR_CHUNK)
+    chunk = chunk or (CPU_CHUNK if on_cpu() else ACCELERATOR_CHUNK)
     # The last chunk is filled with repeats, so that one program serves any number of searches.
     chunks = np.resize(np.arange(len(keys)), (-(-len(keys) // chunk), chunk))
     results = [

@@ -10,6 +10,7 @@ from jaxlesion.backbones.backbone import Backbone, Variables
 from jaxlesion.backbones.classifier import Classifier
 from jaxlesion.config.schema import Augment, Recipe
 from jaxlesion.errors import InputError
+from jaxlesion.kernels.fusion import on_cpu
 from jaxlesion.kernels.products import cpu_has_bfloat16
 from jaxlesion.runtime import plugins
 from jaxlesion.runtime.mesh import unpadded
@@ -22,9 +23,9 @@ LOSSES: dict[str, Callable] = {"cross_entropy": optax.softmax_cross_entropy_with
 
 def training_classifier(backbone: Backbone, classes: int, recipe: Recipe) -> Classifier:
     """Activations are bfloat16 on accelerators. Weights, statistics and logits are always float32."""
-    automatic, on_cpu = recipe.precision == "auto", jax.default_backend() == "cpu"
-    dtype = jnp.dtype(("float32" if on_cpu else "bfloat16") if automatic else recipe.precision)
-    narrow = automatic and on_cpu and cpu_has_bfloat16()
+    automatic = recipe.precision == "auto"
+    dtype = jnp.dtype(("float32" if on_cpu() else "bfloat16") if automatic else recipe.precision)
+    narrow = automatic and on_cpu() and cpu_has_bfloat16()
     return Classifier(
         backbone, classes, recipe.frozen_stages, recipe.dropout, recipe.drop_path, dtype, narrow
     )
