@@ -139,8 +139,10 @@ class Classifier:
         return cast(jax.Array, _Head(self.classes, self.dropout).apply(own, features, bool(rngs), rngs=rngs))
 
 
-def with_new_head(backbone: Backbone, variables: Variables, classes: int) -> Variables:
-    """Gives it a head of zeros, so that the first gradients do not scramble the backbone."""
-    shapes = {"kernel": (backbone.layout.width, classes), "bias": (classes,)}
-    head = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
+def with_new_head(backbone: Backbone, variables: Variables, classes: int, bias: Any = 0.0) -> Variables:
+    """Gives it a head whose kernel is zero, so that the first gradients do not scramble the backbone."""
+    head = {
+        "kernel": np.zeros((backbone.layout.width, classes), np.float32),
+        "bias": np.full(classes, bias, np.float32),
+    }
     return {**variables, "params": {**variables.get("params", {}), "head": head}}

@@ -61,6 +61,7 @@ class Split:
     seed: Seed = 0
     by: Literal["lesion", "image"] = "lesion"
     shares: Annotated[tuple[Share, ...], MinLen(4)] = (0.6, 0.1, 0.1, 0.2)
+    fixed_test: bool = False
     repeats: Annotated[int, Interval(ge=1, le=100)] = 1
     folds: Annotated[int, Interval(ge=0, le=100)] = 0
 
@@ -102,6 +103,7 @@ class Recipe:
     clip_norm: Annotated[float, Interval(ge=0)] = 0.0
     dropout: Fraction = 0.2
     drop_path: Fraction = 0.0
+    mixup: Annotated[float, Interval(ge=0, le=10)] = 0.0
     frozen_stages: Annotated[int, Interval(ge=0)] = 0
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     choose_by: Literal["balanced_accuracy", "accuracy", "loss", "last"] = "balanced_accuracy"

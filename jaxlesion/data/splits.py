@@ -29,6 +29,7 @@ def make_splits(
     by: Literal["lesion", "image"],
     repeats: int = 1,
     folds: int = 0,
+    fixed_test: bool = False,
 ) -> pd.DataFrame:
     """`image, lesion, label, fold, part`: all the catalog's rows, in its order, once for each split.
 
@@ -40,6 +41,7 @@ def make_splits(
         repeats: how many independent splits, or independent rounds of k-fold.
         folds: from 2 up, each group is tested in exactly one of this many splits, and the other parts
             share the rest in proportion.
+        fixed_test: the test images do not depend on how the other parts share the rest.
     """
     _check_settings(shares, by, repeats, folds)
     if by == "lesion":
@@ -61,7 +63,8 @@ def make_splits(
         assigned = []
         for repeat in range(repeats):
             salt = f"{seed}/{repeat}"
-            assigned += _k_fold(groups, wanted, folds, salt) if folds else [_assign(groups, wanted, salt)]
+            assign = _with_fixed_test if fixed_test and "test" in wanted else _assign
+            assigned += _k_fold(groups, wanted, folds, salt) if folds else [assign(groups, wanted, salt)]
     rows = catalog.rows[["image", "lesion", "label"]]
     blocks = [rows.assign(fold=fold, part=keys.map(parts)) for fold, parts in enumerate(assigned)]
     for block in blocks:
@@ -122,6 +125,14 @@ def _assign(groups: Groups, shares: Mapping[str, float], salt: str) -> dict[str,
         parts[key] = part
         held[part].update(groups[key])
     return parts
+
+
+def _with_fixed_test(groups: Groups, shares: Mapping[str, float], salt: str) -> dict[str, str]:
+    """The test groups are those of a split whose other parts stand as 6:1:1, as they do by default."""
+    usual = {part: round((1 - shares["test"]) * n / 8, 9) for part, n in zip(PARTS, (6, 1, 1), strict=False)}
+    parts = _assign(groups, usual | {"test": shares["test"]}, salt)
+    rest = {key: counts for key, counts in groups.items() if parts[key] != "test"}
+    return parts | _assign(rest, {part: share for part, share in shares.items() if part != "test"}, salt)
 
 
 def _complete(

@@ -92,7 +92,7 @@ def split(config: Config, catalog: Catalog) -> pd.DataFrame:
 def split_key(config: Config, catalog: Catalog, splits: pd.DataFrame) -> Key:
     return {
         "data.fingerprint": catalog.fingerprint,
-        **section("split", config.split, "seed", "by", "shares", "repeats", "folds"),
+        **section("split", config.split, "seed", "by", "shares", "fixed_test", "repeats", "folds"),
         "split.fingerprint": hashlib.sha256(",".join(splits["part"]).encode()).hexdigest(),
     }
 

@@ -24,6 +24,7 @@ from jaxlesion.training.augment import source_size
 from jaxlesion.training.classification import check
 from jaxlesion.training.feeding import Examples
 from jaxlesion.training.finetuning import finetune
+from jaxlesion.training.sampling import class_prior
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,7 +102,9 @@ def fit(
 
     backbone, seed, workdir = planned.member.backbone, fold.seed(config.seed, planned.name), place.workdir
     start = start or weights.random(backbone, seed)
-    variables = weights.with_new_head(backbone, start, len(fold.catalog.classes))
+    # The head starts at the classes' shares of the draws, so that the backbone need not learn them.
+    prior = class_prior(examples("train").labels, len(fold.catalog.classes), planned.recipe.balance)
+    variables = weights.with_new_head(backbone, start, len(prior), np.log(prior))
     history: dict = {}
     source = source_size(backbone.size, config.augment)
     place.begin()

@@ -115,3 +115,10 @@ def augment(key: jax.Array, images: jax.Array, settings: Augment, size: int) -> 
     if settings.colour:
         x = _coloured(stored(x), stored(images.reshape(len(x), -1)).mean(1, jnp.float32), draws, settings)
     return stored(jnp.moveaxis(x, 1, 3))
+
+
+def mixup(key: jax.Array, images: jax.Array, alpha: float) -> tuple[jax.Array, jax.Array]:
+    """Blends each image with the one before it (Zhang et al., 2018). Also gives its own share, `[B]`."""
+    own = stored(jax.random.beta(key, alpha, alpha, images.shape[:1]))
+    weights = own[:, None, None, None]
+    return stored(weights * images + (1 - weights) * jnp.roll(images, 1, 0)), own

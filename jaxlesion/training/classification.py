@@ -15,7 +15,7 @@ from jaxlesion.kernels.products import cpu_has_bfloat16
 from jaxlesion.runtime import plugins
 from jaxlesion.runtime.mesh import unpadded
 from jaxlesion.runtime.precision import float32_jit
-from jaxlesion.training.augment import augment
+from jaxlesion.training.augment import augment, mixup
 from jaxlesion.training.step import Batch, Objective
 
 LOSSES: dict[str, Callable] = {"cross_entropy": optax.softmax_cross_entropy_with_integer_labels}
@@ -46,11 +46,18 @@ def objective(
     def prepare(variables: Variables, batch: Batch, key: jax.Array) -> Batch:
         batch, size = unpadded(batch, recipe.batch_size), classifier.backbone.size
         images = augment(jax.random.split(key)[0], batch["images"], augmentation, size)
-        return {"maps": classifier.frozen_part(variables, images), "labels": batch["labels"]}
+        prepared = {"labels": batch["labels"]}
+        if recipe.mixup:
+            images, prepared["own"] = mixup(jax.random.fold_in(key, 2), images, recipe.mixup)
+        return prepared | {"maps": classifier.frozen_part(variables, images)}
 
     def loss(variables: Variables, batch: Batch, key: jax.Array) -> tuple[jax.Array, Variables]:
         logits, updated = classifier.trained_part(variables, batch["maps"], jax.random.split(key)[1])
-        return jnp.mean(per_image(logits, batch["labels"])), updated
+        losses = per_image(logits, batch["labels"])
+        if recipe.mixup:
+            others = per_image(logits, jnp.roll(batch["labels"], 1))
+            losses = batch["own"] * losses + (1 - batch["own"]) * others
+        return jnp.mean(losses), updated
 
     return Objective(
         loss,
