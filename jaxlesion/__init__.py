@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from jaxlesion.config.loading import defaults as defaults
     from jaxlesion.config.loading import load_config as load_config
     from jaxlesion.errors import InputError as InputError
+    from jaxlesion.experiment.external import calibrate as calibrate
+    from jaxlesion.experiment.external import evaluate as evaluate
     from jaxlesion.experiment.run import run as run
     from jaxlesion.methods.head import Head as Head
     from jaxlesion.model.file import load as load
@@ -26,7 +28,9 @@ _HOMES = {
     "Head": "methods.head",
     "InputError": "errors",
     "WhaleSelector": "selection.estimator",
+    "calibrate": "experiment.external",
     "defaults": "config.loading",
+    "evaluate": "experiment.external",
     "lattice": "shifting.offsets",
     "load": "model.file",
     "load_config": "config.loading",

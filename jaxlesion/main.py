@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxlesion.errors import InputError, Stopped
-from jaxlesion.runtime import stopping
+from jaxlesion.runtime import process, stopping
 
 _OVERRIDE = "--config."
 
@@ -49,11 +49,27 @@ def _parser() -> argparse.ArgumentParser:
 
     predict = command("predict", "Classify images with a fitted model.")
     segment = command("segment", "Write each image's lesion mask.")
+    embed = command("embed", "Write each image's features.")
+    explain = command("explain", "Write each image's heat map.")
     export = command("export", "Write a model to take elsewhere.")
-    for sub in (predict, segment):
+    evaluate = command("evaluate", "Score finished models on a labelled folder.")
+    calibrate = command("calibrate", "Fit a model's probabilities, sets and threshold to a labelled folder.")
+    for sub in (predict, segment, embed, explain):
         sub.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="files, folders or zips")
-    for sub in (predict, segment, export):
+    for sub in (evaluate, calibrate):
+        sub.add_argument("folder", type=Path)
+        sub.add_argument("--config", help="read the folder as this config does")
+        sub.epilog = "Change how it is read as for a run, such as --config.data.class_map=MAP."
+    evaluate.add_argument(
+        "--model",
+        dest="models",
+        action="append",
+        required=True,
+        help="each further one is paired with the first",
+    )
+    for sub in (predict, segment, embed, explain, export, calibrate):
         sub.add_argument("--model", required=True, help="a run's workdir, or an export")
+    for sub in (predict, segment, embed, explain, export, evaluate, calibrate):
         sub.add_argument(
             "--backbone",
             dest="backbones",
@@ -63,17 +79,24 @@ def _parser() -> argparse.ArgumentParser:
             help="each of your own that the model was trained with",
         )
     predict.add_argument("--output", required=True, type=Path, help="the CSV file to write")
-    predict.add_argument("--metadata", type=Path, metavar="TABLE", help="each image's age, sex or site")
+    predict.add_argument(
+        "--metadata",
+        type=Path,
+        metavar="TABLE",
+        help="each image's age, sex or site; with --by, its lesion or patient",
+    )
     predict.add_argument("--details", type=Path, help=argparse.SUPPRESS)
     predict.add_argument("--format", choices=("table", "isic"), default="table")
-    for sub in (predict, export):
+    predict.add_argument("--by", choices=("lesion", "patient", "folder"), help="write one row for each")
+    embed.add_argument("--output", required=True, type=Path, help="the .npz file to write")
+    for sub in (predict, export, evaluate, calibrate):
         sub.add_argument("--shifts", help="use the shift ensemble in this mode: adaptive, all or none")
         sub.add_argument(
             "--method", help="one that the run fitted; your own as FILE.py:NAME (default: its final one)"
         )
-    for sub in (segment, export):
+    for sub in (segment, explain, export, evaluate, calibrate):
         sub.add_argument("--output", required=True, type=Path, help="the folder to write into")
-    for sub in (run, predict, segment, export):
+    for sub in (run, predict, segment, embed, explain, export, evaluate, calibrate):
         sub.add_argument(
             "--force", action="store_true", help="also replace files that are not as we wrote them"
         )
@@ -140,7 +163,7 @@ def parse(arguments: Sequence[str]) -> tuple[str, dict[str, Any]]:
     if arguments[0].startswith("-") and arguments[0] not in ("-h", "--help"):
         arguments.insert(0, "run")
     extra: dict[str, Any] = {}
-    if arguments[0] in ("run", "inspect"):
+    if arguments[0] in ("run", "inspect", "evaluate", "calibrate"):
         arguments, extra["overrides"] = _take_overrides(arguments)
     flags = vars(_parser().parse_args(arguments)) | extra
     return flags.pop("command"), flags
@@ -148,6 +171,7 @@ def parse(arguments: Sequence[str]) -> tuple[str, dict[str, Any]]:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     name, flags = parse(sys.argv[1:] if arguments is None else arguments)
+    process.keep_freed_memory()
     # Importing and tracing make millions of objects that live on, and looking for garbage among them is slow.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

@@ -16,7 +16,7 @@ from hypothesis import settings
 from jaxlesion.data.generated import draw_dataset
 from jaxlesion.main import main
 from tests import speed
-from tests.runs import BOTH, OWN, PLUGINS, TUNED, flags_for
+from tests.runs import BOTH, OWN, PLUGINS, TUNED, draw_site, flags_for
 
 collect_ignore = ["plugins"]
 
@@ -148,3 +148,13 @@ def again(both, tmp_path):
 @pytest.fixture
 def run_both(run_in):
     return lambda workdir, *settings: run_in(workdir, *BOTH, *settings)
+
+
+@pytest.fixture(scope="session")
+def site(data, finished, shared):
+    """Another clinic: new lesions, and a few images that `finished` was trained on."""
+    folder = shared / "site"
+    with filelock.FileLock(shared / "site.lock"):
+        if not (folder / "labels.csv").exists():
+            draw_site(folder, data, finished)
+    return folder

@@ -1,6 +1,7 @@
 """Settings of the runs that tests share, and readers of what a run writes."""
 
 import json
+import shutil
 from pathlib import Path
 
 import jax
@@ -8,6 +9,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from jaxlesion.data.catalog import read_catalog
+from jaxlesion.data.generated import draw_dataset
 from jaxlesion.data.images import decode
 from jaxlesion.main import main
 
@@ -90,3 +93,31 @@ def assert_predict_and_export_agree(workdir, name, data, folder, *flags, atol=1e
     inputs = [np.stack([decode(image, size) for image in images]) for size in card["preprocessing"]["sizes"]]
     np.testing.assert_allclose(program.call(*inputs)["scores"], wanted[card["classes"]], atol=atol)
     return card
+
+
+def draw_site(folder, data, workdir):
+    """`labels.csv` has lesions, patients, a `camera`, a `clinician`'s diagnosis and whether it was `seen`."""
+    drawn = draw_dataset(folder.with_name("site-drawn"), lesions=90, size=48, seed=1)
+    splits = pd.read_csv(workdir / "splits.csv")
+    trained = splits[splits["part"] == "train"].drop_duplicates("lesion")["image"][:5]
+    new, old = (pd.read_csv(own / "metadata.csv") for own in (drawn, data))
+    folder.mkdir()
+    rows = []
+    for name, source, table in (("new", drawn, new), ("old", data, old[old["image_id"].isin(trained)])):
+        for image in table["image_id"]:
+            shutil.copy(source / "images" / f"{image}.jpg", folder / f"{name}-{image}.jpg")
+        rows.append(
+            table.assign(image_id=f"{name}-" + table["image_id"], lesion_id=name + table["lesion_id"])
+        )
+    table = pd.concat(rows, ignore_index=True).drop(columns="dx_type")
+    number = pd.factorize(table["lesion_id"])[0]
+    seen = table["image_id"].str.startswith("old")
+    table = table.assign(
+        patient=[f"P{own}" for own in np.where(seen, 500 + number, number // 2)],
+        Camera=np.where(number % 3, "Phone", "scope"),
+        clinician=table["dx"].where(number % 4 > 0, "nevus").where(number % 10 > 0, ""),
+    )
+    table.to_csv(folder / "labels.csv", index=False)
+    # So small, some drawn lesions pass for near-duplicates of the old ones.
+    groups = table["image_id"].map(read_catalog(folder).rows.set_index("image")["group"])
+    table.assign(seen=groups.isin(groups[seen])).to_csv(folder / "labels.csv", index=False)

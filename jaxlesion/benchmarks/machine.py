@@ -17,7 +17,6 @@ from jaxlesion.runtime import process
 
 
 def _inside[Result](work: Callable[[], Result], platform: str | None) -> Result:
-    process.keep_freed_memory()
     # JAX would otherwise take the GPU's memory from the baselines.
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     jax.config.update("jax_platforms", platform)
@@ -27,7 +26,7 @@ def _inside[Result](work: Callable[[], Result], platform: str | None) -> Result:
 
 def fresh[Result](work: Callable[[], Result], platform: str | None = "cpu") -> Result:
     """Runs `work`, which must pickle, with nothing compiled and no baseline's memory held."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), process.keep_freed_memory) as pool:
         return pool.submit(_inside, work, platform).result()
 
 

@@ -1,11 +1,14 @@
-"""The flags that name a model."""
+"""The flags that name a model, and those that say how another site's folder is read."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from jaxlesion.errors import InputError
 from jaxlesion.runtime import plugins, process
 
 if TYPE_CHECKING:
+    from ml_collections import ConfigDict
+
     from jaxlesion.model.model import Model
 
 
@@ -18,3 +21,13 @@ def open_model(
 
     methods = [method] if method and plugins.is_reference(method) else []
     return load(model, backbones=backbones, methods=methods).using(shifts, method)
+
+
+def site_settings(config: str | None, overrides: Mapping[str, str]) -> ConfigDict:
+    from jaxlesion.config.loading import load_config  # pydantic is slow to import.
+    from jaxlesion.config.schema import SITE_SETTINGS
+
+    settings = load_config(config, overrides)
+    if idle := [key for key in overrides if not key.startswith(SITE_SETTINGS)]:
+        raise InputError(f"config.{idle[0]} is a setting of a run, and does not change a finished model.")
+    return settings

@@ -21,12 +21,17 @@ def predict(
     method: str | None = None,
     metadata: Path | None = None,
     details: Path | None = None,
+    by: str | None = None,
     force: bool = False,
 ) -> int:
     if details:
         raise InputError("--details is now called --metadata.")
     if output.suffix.lower() != ".csv" or output.is_dir():
         raise InputError(f"--output is {output}. Name a file that ends in .csv.")
+    if by and format == "isic":
+        raise InputError("The ISIC format has a row for each image. Leave out --by or --format.")
+    if by in ("lesion", "patient") and not metadata:
+        raise InputError(f"--by={by} needs a table with each image's {by}. Name it with --metadata.")
     load = functools.partial(open_model, model, backbones, shifts, method)
-    write_predictions(load, inputs, output.expanduser(), format, Outputs(force), metadata)
+    write_predictions(load, inputs, output.expanduser(), format, Outputs(force), metadata, by)
     return 0

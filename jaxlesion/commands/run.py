@@ -5,6 +5,7 @@ from pathlib import Path
 
 from jaxlesion.config.checks import checked
 from jaxlesion.config.loading import load_config
+from jaxlesion.config.schema import POOLED_FOLDS
 from jaxlesion.errors import InputError
 from jaxlesion.runtime import process
 from jaxlesion.runtime.progress import say
@@ -13,8 +14,17 @@ from jaxlesion.runtime.progress import say
 def run(
     config: str, overrides: Mapping[str, str], *, workdir: str | None, fold: int | None, force: bool = False
 ) -> int:
+    if "train.weights" in overrides and "members" not in overrides:
+        from jaxlesion.experiment.starting import implied_settings
+
+        overrides = {
+            **implied_settings(overrides["train.weights"], "data.size" not in overrides),
+            **overrides,
+        }
     settings, place = checked(load_config(config, overrides)), workdir or f"runs/{Path(config).stem}"
     splits = settings.split.repeats * max(settings.split.folds, 1)
+    if settings.split.pooled_below:  # At most, since it depends on the data.
+        splits = max(splits, (settings.split.folds or POOLED_FOLDS) + 1)
     if fold is not None and not 0 <= fold < splits:
         raise InputError(f"--fold is {fold}, and this config's splits are numbered 0 to {splits - 1}.")
     # Imported late, so that a mistake in the config shows at once.

@@ -11,9 +11,10 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxlesion.config.checks import checked_values, fits, flat, is_per_network
-from jaxlesion.config.schema import SECTIONS, SETTINGS
+from jaxlesion.config.schema import RENAMED, SECTIONS, SETTINGS
 from jaxlesion.errors import InputError
 from jaxlesion.runtime import plugins
+from jaxlesion.runtime.files import read_json
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel has the configs inside the package, and a checkout has them beside it.
@@ -25,9 +26,11 @@ def defaults() -> ConfigDict:
     return nested({key: setting.default for key, setting in SETTINGS.items()})
 
 
-def load_config(name: str | os.PathLike[str], overrides: Mapping[str, str] | None = None) -> ConfigDict:
-    """The config of a file or a packaged name, checked. `overrides` are as typed after `--config.`."""
-    values, named = flat(defaults()) | flat(_run_file(os.fspath(name))), {}
+def load_config(
+    name: str | os.PathLike[str] | None, overrides: Mapping[str, str] | None = None
+) -> ConfigDict:
+    """The config of a file or a packaged name, or else the defaults. `overrides` are as after `--config.`."""
+    values, named = flat(defaults()) | ({} if name is None else flat(_run_file(os.fspath(name)))), {}
     for key, text in (overrides or {}).items():
         setting = ".".join(key.split(".")[:2])
         if setting != key and is_per_network(setting):
@@ -67,6 +70,10 @@ def _run_file(name: str) -> ConfigDict:
                 f"There is no config {name}. Name a Python file, or one of {', '.join(packaged)}."
             )
         path = packaged[name.removesuffix(".py")]
+    if path.suffix == ".json":
+        if not (stored := flat(read_json(path))):
+            raise InputError(f"{path} holds no settings. Name a workdir's config.json, or a Python file.")
+        return nested({RENAMED.get(key, key): value for key, value in stored.items()})
     try:
         config = runpy.run_path(str(path))["get_config"]()
         if not isinstance(config, ConfigDict):
@@ -81,7 +88,7 @@ def _run_file(name: str) -> ConfigDict:
 
 def _parsed(key: str, text: str) -> Any:
     """Lists and dicts. Single values are converted when they are checked."""
-    if is_per_network(key) and text.startswith("{"):
+    if (is_per_network(key) or key == "data.class_map") and text.startswith("{"):
         with contextlib.suppress(ValueError, SyntaxError):
             return ast.literal_eval(text)
     if key in SETTINGS and isinstance(SETTINGS[key].default, tuple):

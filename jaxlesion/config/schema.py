@@ -10,6 +10,7 @@ from annotated_types import Interval, MinLen
 
 ShiftMode = Literal["adaptive", "all", "none"]
 SHIFT_MODES = typing.get_args(ShiftMode)
+POOLED_FOLDS = 5
 
 Count = Annotated[int, Interval(ge=1)]
 Seed = Annotated[int, Interval(ge=0, lt=2**32)]
@@ -30,6 +31,7 @@ class Data:
     skip_missing: bool = False
     skip_conflicts: bool = False
     classes: Names = ()
+    class_map: str | dict[str, str] = ""
     filter: str = ""
     ignore: Names = ()
     class_level: Annotated[int, Interval(ge=-100, le=100)] = 0
@@ -62,6 +64,7 @@ class Split:
     by: Literal["lesion", "image"] = "lesion"
     shares: Annotated[tuple[Share, ...], MinLen(4)] = (0.6, 0.1, 0.1, 0.2)
     fixed_test: bool = False
+    pooled_below: Annotated[int, Interval(ge=0)] = 0
     repeats: Annotated[int, Interval(ge=1, le=100)] = 1
     folds: Annotated[int, Interval(ge=0, le=100)] = 0
 
@@ -189,6 +192,8 @@ class Evaluate:
     rule: Literal["balanced_accuracy", "accuracy"] = "balanced_accuracy"
     logit_adjustment: Share = 0.0
     metadata: Share = 0.0
+    subgroups: Names = ()
+    readers: Names = ()
     resamples: Annotated[int, Interval(ge=0, le=100_000)] = 2000
 
 
@@ -218,6 +223,11 @@ class Config:
     def fitted_methods(self) -> Names:
         return tuple(dict.fromkeys((*self.methods, *["whale"] * self.whale.enabled)))
 
+    @property
+    def needs_validation(self) -> bool:
+        chooses = len(self.fitted_methods) > 1 and self.evaluate.final == "validation"
+        return chooses or "whale" in self.fitted_methods or self.sweep.enabled
+
 
 SECTIONS: dict[str, Any] = {
     field.name: Recipe if field.name == "train" else field.type
@@ -231,6 +241,14 @@ SETTINGS: dict[str, dataclasses.Field] = {
     for field in dataclasses.fields(record)
     if field.default is not dataclasses.MISSING
 }
+# Those that apply to a finished model at another site start with one of these.
+SITE_SETTINGS = (
+    *(f"data.{name}" for name in ("skip_", "class", "filter", "ignore", "licence")),
+    *(f"confidence.{name}" for name in ("coverage", "positive", "sensitivity")),
+    *(f"evaluate.{name}" for name in ("subgroups", "readers", "resamples")),
+    "columns.",
+    "report.",
+)
 RENAMED = {
     "shifting.turns": "shifting.flips_and_rotations",
     "confidence.unfamiliar": "confidence.ood_rate",

@@ -14,8 +14,9 @@ import pandas as pd
 from jaxlesion.data.duplicates import near_duplicates
 from jaxlesion.data.images import ImageFile
 from jaxlesion.data.intake import copies, dittos, given, roles
-from jaxlesion.data.intake.classes import class_key
-from jaxlesion.data.intake.columns import as_written, find_column
+from jaxlesion.data.intake.class_map import ClassMap, renaming
+from jaxlesion.data.intake.classes import class_key, in_order
+from jaxlesion.data.intake.columns import as_written, find_column, find_columns
 from jaxlesion.data.intake.diagnoses import is_no_class, synonyms
 from jaxlesion.data.intake.files import (
     COPIES,
@@ -29,7 +30,7 @@ from jaxlesion.data.intake.files import (
 from jaxlesion.data.intake.folders import folder_ids
 from jaxlesion.data.intake.groups import connect, gather_ids
 from jaxlesion.data.intake.labels import disagreements
-from jaxlesion.data.intake.metadata import gather_metadata, unread_ages
+from jaxlesion.data.intake.metadata import METADATA, gather_columns, gather_metadata, unread_ages
 from jaxlesion.data.intake.options import Options
 from jaxlesion.data.intake.sources import Source
 from jaxlesion.data.intake.truth import Truth, gather_truth
@@ -57,6 +58,7 @@ class Catalog:
         notes: what was decided on the way, and what was left out unless it is routine.
         masks: the folder's lesion masks, not yet read or matched to the rows.
         metadata: by image, the `METADATA` that are known.
+        kept: by image, the further columns that were asked for.
         parts: by image, its part in a split that came with the data. Empty if none did.
         leaks: what that split shares between parts, in words.
         duplicates: pairs of near-duplicate images, which are in one group.
@@ -78,6 +80,7 @@ class Catalog:
     notes: tuple[str, ...] = ()
     masks: tuple[Source, ...] = dataclasses.field(default=(), repr=False)
     metadata: pd.DataFrame = dataclasses.field(default_factory=pd.DataFrame, repr=False)
+    kept: pd.DataFrame = dataclasses.field(default_factory=pd.DataFrame, repr=False)
     parts: dict[str, str] = dataclasses.field(default_factory=dict, repr=False)
     leaks: tuple[str, ...] = ()
     duplicates: tuple[tuple[str, str], ...] = dataclasses.field(default=(), repr=False)
@@ -125,6 +128,40 @@ class Catalog:
             *(f"Unused {kind}: {some(names, 20)}." for kind, names in unused.items() if names),
         ]
 
+    def groups(self, rows: np.ndarray) -> np.ndarray:
+        """Named after its lesions, a group gets the resamples that `score` draws for the same images."""
+        return self.rows.iloc[rows].groupby("group")["lesion"].transform("min").to_numpy()
+
+    def metadata_of(self, rows: np.ndarray) -> pd.DataFrame:
+        return self.metadata.reindex(index=self.rows["image"].iloc[rows], columns=METADATA)
+
+    def one_a_lesion(self, rows: np.ndarray) -> np.ndarray:
+        """Of each lesion's `rows`, the one whose file has the least hash: as good as a random one."""
+        rows = rows[np.argsort([self.digests[row] for row in rows], kind="stable")]
+        return np.sort(self.rows["lesion"].iloc[rows].drop_duplicates().index.to_numpy(int))
+
+    @functools.cached_property
+    def lesion_sizes(self) -> np.ndarray:
+        """For each row, how many images its lesion has."""
+        return self.rows.groupby("lesion")["image"].transform("size").to_numpy()
+
+    def relabelled(self, names: Mapping[str, str]) -> Catalog:
+        """`names` gives each class its new one."""
+        if not (changed := [f"{old} as {new}" for old in self.classes if (new := names[old]) != old]):
+            return self
+        rows, note = self.rows.assign(label=self.rows["label"].map(names)), f"Counted {', '.join(changed)}."
+        return dataclasses.replace(
+            self, rows=rows, columns=in_order(rows["label"]), notes=(*self.notes, note)
+        )
+
+    def with_readers(self, columns: Sequence[str], class_map: ClassMap) -> Catalog:
+        """With the diagnoses in these of the `kept` columns under the class map."""
+        said = {name: self.kept[name] for name in columns if name in self.kept}
+        names = {name: renaming(class_map, own.dropna().unique(), strict=False) for name, own in said.items()}
+        return dataclasses.replace(
+            self, kept=self.kept.assign(**{n: own.map(names[n]) for n, own in said.items()})
+        )
+
     def select(self, classes: Sequence[str]) -> Catalog:
         """Only the images of these classes."""
         spelled = {class_key(name): name for name in self.classes}
@@ -135,9 +172,13 @@ class Catalog:
                 f"images: {', '.join(self.classes)}."
             )
         is_kept = self.rows["label"].isin(wanted)
+        others = ", ".join(name for name in self.classes if name not in wanted)
+        return self.where(is_kept.to_numpy(), f"images of the classes {others}")
+
+    def where(self, is_kept: np.ndarray, others: str) -> Catalog:
+        """`others` says what is left out."""
         if is_kept.all():
             return self
-        others = "images of the classes " + ", ".join(name for name in self.classes if name not in wanted)
         dropped = self.rows["image"][~is_kept].tolist()
         kept, rows = np.flatnonzero(is_kept), self.rows[is_kept].reset_index(drop=True)
         return dataclasses.replace(
@@ -244,6 +285,8 @@ def survey(folder: Path, options: Options) -> tuple[Catalog, list[str]]:
         left_out=left_out,
     )
     try:
+        catalog = dataclasses.replace(catalog, kept=gather_columns(truth.listings, options.kept))
+        catalog = catalog.relabelled(renaming(options.class_map, catalog.classes))
         return _chosen_classes(catalog, options.classes), found.problems
     except InputError as error:
         return catalog, [*found.problems, str(error)]
@@ -348,7 +391,7 @@ def _check_columns(
     groups = rows[~rows["image"].isin(patients.index)].set_index("image")["group"]
     unused: list[str] = []
     for listing, used in truth.listings.items():
-        own = roles.unused_columns(listing, used)
+        own = roles.unused_columns(listing, {**used, "kept": find_columns(listing.table, options.kept)})
         unused += as_written(listing.table, own)
         found.notes += roles.id_notes(listing, used) + unread_ages(listing)
         for role, question in dittos.unfilled_ids(listing, used, rows.set_index("image")).items():

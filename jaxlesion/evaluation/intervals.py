@@ -16,18 +16,25 @@ from jaxlesion.evaluation.resampling import Resamples, resample
 Values = dict[str, np.ndarray]
 
 
-class _Estimate(NamedTuple):
+class Estimate(NamedTuple):
     """A metric on the sample itself, and `[B, ...]` on the resamples for its lower and its upper bound."""
 
     value: np.ndarray
     low: np.ndarray
     high: np.ndarray
 
-    def less(self, other: _Estimate) -> _Estimate:
+    def less(self, other: Estimate) -> Estimate:
         """Paired. On a pseudo-lesion, one method is right and the other is wrong."""
         if other is self:
-            return _Estimate(*(0 * own for own in self))
-        return _Estimate(self.value - other.value, self.low - other.high, self.high - other.low)
+            return Estimate(*(0 * own for own in self))
+        return Estimate(self.value - other.value, self.low - other.high, self.high - other.low)
+
+    def summary(self) -> dict[str, Any]:
+        """Of one number, for JSON. What is undefined or infinite is None."""
+        return {"value": _value(self), "interval": _interval(self)}
+
+    def unstacked(self) -> list[Estimate]:
+        return [Estimate(*own) for own in zip(self.value, self.low.T, self.high.T, strict=True)]
 
 
 def evaluate(
@@ -112,7 +119,7 @@ def means(
         total, pseudo = drawn.weights @ columns, drawn.shared.sum((1, 2))[:, None]
         count = drawn.weights.sum(1, keepdims=True) + pseudo
         chunks.append((total / count, (total + pseudo) / count))
-    each = dict(zip(values, _unstacked(_joined(columns.mean(0), chunks)), strict=True))
+    each = dict(zip(values, _joined(columns.mean(0), chunks).unstacked(), strict=True))
     intervals = {name: _interval(own) for name, own in each.items()}
     return {name: _value(own) for name, own in each.items()} | {"intervals": intervals}
 
@@ -143,19 +150,15 @@ def _bounds(table: np.ndarray, auc: np.ndarray, drawn: Resamples) -> tuple[Value
     return low, high
 
 
-def _joined(value: np.ndarray, chunks: Sequence[tuple[np.ndarray, np.ndarray]]) -> _Estimate:
+def _joined(value: np.ndarray, chunks: Sequence[tuple[np.ndarray, np.ndarray]]) -> Estimate:
     empty = np.empty((0, *np.shape(value)))
-    return _Estimate(value, *map(np.concatenate, zip((empty, empty), *chunks, strict=True)))
+    return Estimate(value, *map(np.concatenate, zip((empty, empty), *chunks, strict=True)))
 
 
-def _unstacked(estimate: _Estimate) -> list[_Estimate]:
-    return [_Estimate(*own) for own in zip(estimate.value, estimate.low.T, estimate.high.T, strict=True)]
+def _laid_out(estimates: Mapping[str, Estimate], classes: Sequence[str]) -> dict[str, Any]:
+    by_class = {name: own.unstacked() for name, own in estimates.items() if np.ndim(own.value)}
 
-
-def _laid_out(estimates: Mapping[str, _Estimate], classes: Sequence[str]) -> dict[str, Any]:
-    by_class = {name: _unstacked(own) for name, own in estimates.items() if np.ndim(own.value)}
-
-    def summarised(summary: Callable[[_Estimate], Any]) -> dict[str, Any]:
+    def summarised(summary: Callable[[Estimate], Any]) -> dict[str, Any]:
         each = {
             label: {name: summary(own[k]) for name, own in by_class.items()}
             for k, label in enumerate(classes)
@@ -166,16 +169,19 @@ def _laid_out(estimates: Mapping[str, _Estimate], classes: Sequence[str]) -> dic
     return summarised(_value) | {"intervals": summarised(_interval)}
 
 
-def _value(estimate: _Estimate) -> float | None:
-    return None if np.isnan(estimate.value) else float(estimate.value)
+def _value(estimate: Estimate) -> float | None:
+    return float(estimate.value) if np.isfinite(estimate.value) else None
 
 
-def _interval(estimate: _Estimate) -> list[float] | None:
-    if np.isnan(estimate.value) or not len(estimate.low):
+def _interval(estimate: Estimate) -> list[float | None] | None:
+    if np.isnan(estimate.value) or np.isnan(estimate.low).all():
         return None
+    with np.errstate(invalid="ignore"):  # Between infinite values.
+        bounds = np.nanpercentile(estimate.low, 2.5), np.nanpercentile(estimate.high, 97.5)
     # The last digits depend on the order of the rows.
-    low, high = np.round([np.nanpercentile(estimate.low, 2.5), np.nanpercentile(estimate.high, 97.5)], 9)
-    return [float(min(low, estimate.value)), float(max(high, estimate.value))]
+    low, high = np.round(bounds, 9)
+    ends = np.minimum(low, estimate.value), np.maximum(high, estimate.value)
+    return [float(end) if np.isfinite(end) else None for end in ends]
 
 
 def _counts(table: np.ndarray) -> dict[str, Any]:

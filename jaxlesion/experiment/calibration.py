@@ -1,18 +1,17 @@
-"""The calibration stage: the posteriors and the OOD detector, and their check on the test rows."""
+"""The calibration stage: the posteriors and the OOD detector."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxlesion.config.schema import SHIFT_MODES
-from jaxlesion.evaluation import reliability
-from jaxlesion.experiment.planning import positive_class
+from jaxlesion.experiment.planning import positive_classes
 from jaxlesion.experiment.subset import HELD_OUT, Subset
 from jaxlesion.methods import SHIFTING
-from jaxlesion.model.model import WITH_METADATA, Model
-from jaxlesion.model.prediction import Prediction
+from jaxlesion.model.model import Model
 from jaxlesion.posterior.calibration import calibrate
 from jaxlesion.posterior.ood import Detector, fit_detector
 from jaxlesion.posterior.probabilities import RULES, Posterior
@@ -21,96 +20,95 @@ from jaxlesion.posterior.probabilities import RULES, Posterior
 Classifiers = Callable[[Subset], Mapping[str, np.ndarray]]
 
 
-def calibrated(test: Subset) -> Subset:
-    """With a posterior for each method and for the cheap shift modes, and knowing its own images."""
-    config, model, held_out, posteriors = test.config, test.model, test.on("calibration"), {}
+@dataclasses.dataclass(frozen=True, eq=False)
+class HeldOut:
+    """Rows with models that never saw them: a split's calibration rows, or several splits' test rows."""
 
-    def scores(model: Model) -> np.ndarray | None:
-        return held_out.of(model).outputs().scores if len(held_out.rows) else None
+    subsets: Sequence[Subset]
 
-    variants: list[Model] = []
+    @functools.cached_property
+    def _rows(self) -> list[np.ndarray]:
+        return [own.fold.catalog.one_a_lesion(own.rows) for own in self.subsets]
+
+    def scores(self, like: Model) -> np.ndarray:
+        """By the method, the shift mode and the prior of that model, for one image of each lesion."""
+        each = [np.empty((0, len(like.classes)))]
+        for subset, rows in zip(self.subsets, self._rows, strict=True):
+            if len(rows):
+                own = subset.of(subset.model.like(like))
+                each.append(own.outputs().scores[np.isin(own.rows, rows)] * (like.decision.prior / own.prior))
+        return np.concatenate(each)
+
+    def fit(self, start: Posterior, scores: np.ndarray, *, keep_powers: bool = False) -> Posterior:
+        wanted, catalog = self.subsets[0].config.confidence, self.subsets[0].fold.catalog
+        rows = np.concatenate(self._rows)
+        return calibrate(
+            start,
+            scores,
+            catalog.labels[rows],
+            catalog.lesion_sizes[rows],
+            coverage=wanted.coverage,
+            positives=positive_classes(wanted.positive, catalog.classes),
+            sensitivity=wanted.sensitivity,
+            keep_powers=keep_powers,
+        )
+
+
+def calibrated(test: Subset, out_of_fold: HeldOut | None = None) -> Subset:
+    """With its posteriors, from its calibration rows or else `out_of_fold`, and knowing its own images."""
     whole = None
+    if SHIFTING in test.model.folds[0].heads and test.fits_margins:
+        held_out, model = HeldOut([test.on("calibration")]), test.model.using("all")
+        whole = held_out.fit(model.posterior, held_out.scores(model))
+        test = test.of(_with_margins(test, whole))
+    model = with_posteriors(test, out_of_fold or HeldOut([test.on("calibration")]), whole)
+    return test.of(model.with_folds(ood=_detector(test), trained=test.on("train").ood_inputs()["hashes"]))
+
+
+def with_posteriors(test: Subset, held_out: HeldOut, whole: Posterior | None = None) -> Model:
+    """One for each method and for the cheap shift modes. `whole` is the lattice's, if there are margins."""
+    config, model, posteriors = test.config, test.model, {}
+    variants = [model.using(method=name) for name in model.folds[0].heads if name != SHIFTING]
     if SHIFTING in model.folds[0].heads:
-        if test.fits_margins:
-            whole = _fit(test, model.using("all").posterior, scores(model.using("all")))
-            model = _with_margins(test, whole)
         # With the table, every mode comes at no further cost.
-        modes = [
-            model.ensemble.mode,
-            "none",
-            *["all"] * bool(whole),
-            *(SHIFT_MODES if config.shifting.table else config.confidence.modes),
-        ]
-        variants += map(model.using, dict.fromkeys(modes))
-    variants += [model.using(method=name) for name in model.folds[0].heads if name != SHIFTING]
+        more = SHIFT_MODES if config.shifting.table else config.confidence.modes
+        variants[:0] = map(
+            model.using, dict.fromkeys([model.ensemble.mode, "none", *["all"] * bool(whole), *more])
+        )
     for own in variants:
         # The margins are for the whole lattice's decisions, so its powers stay.
-        given = whole if own.modes[0] == "adaptive" else None
-        posteriors[own.modes[0]] = _fit(test, given or own.posterior, scores(own), keep_powers=bool(given))
+        given = whole if own.mode == "adaptive" else None
+        posteriors[own.mode] = held_out.fit(
+            given or own.posterior, held_out.scores(own), keep_powers=bool(given)
+        )
     for own in variants if model.folds[0].metadata else ():
         # The powers stay, so that an image whose age, sex and site are missing keeps its probabilities.
-        mode = own.modes[0]
-        posteriors[mode + WITH_METADATA] = _fit(
-            test, posteriors[mode], scores(own.with_metadata()), keep_powers=True
+        informed = own.with_metadata()
+        posteriors[informed.mode] = held_out.fit(
+            posteriors[own.mode], held_out.scores(informed), keep_powers=True
         )
-    hashes = test.on("train").ood_inputs()["hashes"]
-    return test.of(model.with_folds(posteriors=posteriors, ood=_detector(test), trained=hashes))
+    return model.with_folds(posteriors=posteriors)
 
 
 def probabilities(test: Subset, classifiers: Classifiers, *, adjusted: bool = True) -> dict[str, np.ndarray]:
     """On the test rows. Each classifier gets a posterior of its own, as the final one does."""
-    held_out = classifiers(test.on("calibration")) if len(test.on("calibration").rows) else {}
-    start = test.model.decision.uncalibrated(adjusted=adjusted)
+    subset, start = test.on("calibration"), test.model.decision.uncalibrated(adjusted=adjusted)
+    held_out, scores = HeldOut([subset]), classifiers(subset) if len(subset.rows) else {}
     return {
-        name: _fit(test, start, held_out.get(name)).probabilities(own)
+        name: held_out.fit(start, scores.get(name, own[:0])).probabilities(own)
         for name, own in classifiers(test).items()
     }
 
 
 def fitted_values(model: Model) -> dict[str, Any]:
     """What the calibration rows gave, for `metrics.json`."""
-    own = model.posterior
-    return dataclasses.asdict(own) | {
+    return dataclasses.asdict(model.posterior) | {
         "classes": model.classes,
         "mode": model.modes[0],
-        "positive": None if own.positive is None else model.classes[own.positive],
-        "positive_guaranteed": own.positive_threshold is not None,
+        "positive": model.positive,
+        "positive_guaranteed": model.posterior.positive_threshold is not None,
         "caveat": model.caveat,
     }
-
-
-def check(test: Subset, predicted: Prediction) -> dict[str, Any]:
-    """What the probabilities, the sets, the threshold and the OOD flag achieve on these rows."""
-    model, labels, lesions = test.model, test.labels, test.groups
-    sets = np.array([[name in own for name in model.classes] for own in predicted.sets])
-    plain = dataclasses.replace(model.posterior, temperature=1.0, prevalence_power=1.0)
-    found = {
-        "probabilities": reliability.calibration_error(predicted.probabilities, labels),
-        "uncalibrated": reliability.calibration_error(plain.probabilities(test.outputs().scores), labels),
-        "sets": reliability.coverage(sets, labels, lesions, model.classes),
-        "unfamiliar": reliability.share(predicted.unfamiliar, lesions),
-    }
-    if predicted.over_threshold is not None:
-        positive = labels == model.posterior.positive
-        found["threshold"] = reliability.screening(predicted.over_threshold, positive, lesions)
-    return found
-
-
-def _fit(
-    test: Subset, start: Posterior, scores: np.ndarray | None, *, keep_powers: bool = False
-) -> Posterior:
-    """`scores` are on the calibration rows, or None if there are no such rows."""
-    config, held_out = test.config, test.on("calibration")
-    return calibrate(
-        start,
-        np.empty((0, len(test.model.classes))) if scores is None else scores,
-        held_out.labels,
-        test.fold.lesion_sizes[held_out.rows],
-        coverage=config.confidence.coverage,
-        positive=positive_class(config, test.fold.catalog),
-        sensitivity=config.confidence.sensitivity,
-        keep_powers=keep_powers,
-    )
 
 
 def _with_margins(test: Subset, whole: Posterior) -> Model:

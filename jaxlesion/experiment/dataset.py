@@ -1,6 +1,7 @@
 """The stages that lead from a config to split, decoded images."""
 
 import dataclasses
+import functools
 import hashlib
 import zlib
 from collections.abc import Callable, Mapping
@@ -8,7 +9,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import pandas as pd
 
-from jaxlesion.config.schema import Config
+from jaxlesion.config.schema import POOLED_FOLDS, Config
 from jaxlesion.data import generated
 from jaxlesion.data.cache.prepared import Images
 from jaxlesion.data.catalog import Catalog, survey
@@ -39,27 +40,9 @@ class Fold:
     def whole_pixels(self, size: int) -> Callable[[np.ndarray], np.ndarray]:
         return self.images[size].__getitem__
 
-    def one_a_lesion(self, part: str) -> np.ndarray:
-        """Of each lesion's rows, the one whose file has the least hash, which is as good as a random one."""
-        rows = self.rows(part)
-        rows = rows[np.argsort([self.catalog.digests[row] for row in rows], kind="stable")]
-        return np.sort(self.catalog.rows["lesion"].iloc[rows].drop_duplicates().index.to_numpy(int))
-
-    def metadata(self, rows: np.ndarray) -> pd.DataFrame:
-        return self.catalog.metadata.reindex(index=self.catalog.rows["image"].iloc[rows], columns=METADATA)
-
-    @property
-    def lesion_sizes(self) -> np.ndarray:
-        """For each row, how many images its lesion has."""
-        return self.catalog.rows.groupby("lesion")["image"].transform("size").to_numpy()
-
     def seed(self, seed: int, name: str) -> int:
         """A seed follows a name, so adding or reordering members and stages changes no other."""
         return zlib.crc32(f"{seed}/{self.number}/{name}".encode())
-
-    def groups(self, rows: np.ndarray) -> np.ndarray:
-        """Named after its lesions, a group gets the resamples that `score` draws for the same images."""
-        return self.catalog.rows.iloc[rows].groupby("group")["lesion"].transform("min").to_numpy()
 
 
 def needs_download(config: Config) -> bool:
@@ -81,12 +64,35 @@ def open_catalog(config: Config) -> tuple[Catalog, list[str]]:
         for field in dataclasses.fields(Options)
         if field.name in vars(data)
     }
-    catalog, problems = survey(folder, Options(config.columns.named, config.split.given, **options))
-    return dataclasses.replace(catalog, terms=data.licence), problems
+    named, evaluate = config.columns.named, config.evaluate
+    if evaluate.readers:  # Their diagnoses are not to be taken for labels.
+        named["ignore"] = [*named.get("ignore", ()), *evaluate.readers]
+    kept = [name for name in (*evaluate.subgroups, *evaluate.readers) if name not in METADATA]
+    catalog, problems = survey(folder, Options(named, config.split.given, kept=kept, **options))
+    return dataclasses.replace(
+        catalog.with_readers(evaluate.readers, data.class_map), terms=data.licence
+    ), problems
+
+
+def is_pooled(config: Config, catalog: Catalog) -> bool:
+    """Whether the run is a cross-validation with pooled results. Its last split then tests nothing."""
+    split = config.split
+    few = catalog.rows["lesion"].nunique() < split.pooled_below
+    return few and not catalog.parts and split.repeats == 1 and split.shares[-1] > 0
 
 
 def split(config: Config, catalog: Catalog) -> pd.DataFrame:
-    return make_splits(catalog, **{key: value for key, value in vars(config.split).items() if key != "given"})
+    settings = {key: own for key, own in vars(config.split).items() if key not in ("given", "pooled_below")}
+    splits: Callable[..., pd.DataFrame] = functools.partial(make_splits, catalog, **settings)
+    if not is_pooled(config, catalog):
+        return splits()
+    fewest = catalog.rows.groupby("label")["group"].nunique().min()
+    count = config.split.folds or min(max(fewest, 2), POOLED_FOLDS)
+    validation = config.split.shares[1] * config.needs_validation
+    shares = np.array([1 - validation, validation, 0, 0])
+    tested = splits(shares=(*shares[:3] / 2, 0.5), folds=count)
+    whole = splits(shares=tuple(shares), folds=0)
+    return pd.concat([tested, whole.assign(fold=count)], ignore_index=True)
 
 
 def split_key(config: Config, catalog: Catalog, splits: pd.DataFrame) -> Key:

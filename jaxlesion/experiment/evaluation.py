@@ -1,19 +1,18 @@
 """The evaluation stage: one split's metrics, predictions and tables."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from jaxlesion.data.splits import PARTS, known_leak, leak
-from jaxlesion.evaluation.subgroups import subgroups
-from jaxlesion.experiment import calibration, report_data
+from jaxlesion.experiment import calibration, cohort, report_data
 from jaxlesion.experiment.ablations import shifting
 from jaxlesion.experiment.ablations.whale import WhaleAblation
 from jaxlesion.experiment.comparison import CONTROL, FINAL, compared
-from jaxlesion.experiment.localization import Localizing
+from jaxlesion.experiment.fitting import Split
 from jaxlesion.experiment.results import SplitMetrics
+from jaxlesion.experiment.study import Study
 from jaxlesion.experiment.subset import Subset
 from jaxlesion.methods import SHIFTING, WHALE
 from jaxlesion.model.model import WITH_METADATA, Model
@@ -32,29 +31,30 @@ class Outcome:
     report_data: Arrays = dataclasses.field(default_factory=dict)
 
 
-def evaluate(
-    test: Subset,
-    histories: Mapping[str, dict],
-    validation: Mapping[str, float],
-    located: Localizing | None,
-    uncropped: Subset | None,
-) -> Outcome:
-    """`validation` is each method's metric there, and `uncropped` has the control model on whole images."""
+def untested(split: Split) -> SplitMetrics:
+    """What can be said without the test rows."""
+    test, located = split.test, split.located
     config, model, fold, heads = test.config, test.model, test.fold, test.model.folds[0].heads
-    whale, tested = WhaleAblation(test), bool(config.evaluate.test and len(test.rows))
-    metrics = SplitMetrics(
+    tested = bool(config.evaluate.test and len(test.rows))
+    return SplitMetrics(
         fold=fold.number,
         images={part: len(fold.rows(part)) for part in PARTS},
         leak=known_leak(fold.catalog, fold.parts),
         least_leak=leak(fold.catalog, fold.parts),
-        training=histories,
+        cohort=cohort.describe(fold.catalog, {part: fold.rows(part) for part in PARTS}, config),
+        training=split.histories,
         calibration=calibration.fitted_values(model),
-        final={"method": model.folds[0].method, "validation": validation},
+        final={"method": model.folds[0].method, "validation": split.validation},
         localization=located.metrics(["validation", *["test"] * tested]) if located else None,
-        selection=whale.summary() if WHALE in heads else None,
+        selection=WhaleAblation(test).summary() if WHALE in heads else None,
         sweep=shifting.sweep(test.on("validation")) if config.sweep.enabled else None,
     )
-    if not tested:
+
+
+def evaluate(split: Split) -> Outcome:
+    test, located, uncropped, metrics = split.test, split.located, split.uncropped, untested(split)
+    config, model, fold, heads = test.config, test.model, test.fold, test.model.folds[0].heads
+    if not (config.evaluate.test and len(test.rows)):
         return Outcome(metrics)
 
     predicted, rule, methods = test.prediction(), model.decision.rule, _methods(test, uncropped)
@@ -63,22 +63,16 @@ def evaluate(
     (other,) = set(RULES) - {rule}
     against = CONTROL if CONTROL in methods else FINAL
     under_other = compared(test, {name: methods[name] for name in (FINAL, against)}, other, against=against)
+    study = Study.of(config, fold.catalog, test.rows, model)
     found: dict[str, Any] = {
         "methods": compared(test, methods, against=against) | {f"{FINAL}_for_{other}": under_other[FINAL]},
-        "confidence": calibration.check(test, predicted),
-        "subgroups": subgroups(
-            test.metadata,
-            test.labels,
-            predicted.scores,
-            test.groups,
-            model.classes,
-            config.evaluate.resamples,
-        ),
+        **study.assess(predicted, model.posterior.plain.probabilities(test.outputs().scores)),
     }
     scores = {f"{FINAL}_for_{other}": model.posterior.scores(methods[FINAL], other)}
     if SHIFTING in heads:
         found |= shifting.on_test(test)
     if WHALE in heads:
+        whale = WhaleAblation(test)
         steps |= calibration.probabilities(test, whale.variants, adjusted=False) | {WHALE: methods[WHALE]}
         found["ablation"], methods = compared(test, steps, against=WHALE), methods | steps
         if config.whale.classifiers:

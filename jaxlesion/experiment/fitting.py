@@ -1,13 +1,14 @@
 """From a split's trained members to its model: fits each method's head, and chooses among them."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from jaxlesion import methods
 from jaxlesion.config.schema import Config
 from jaxlesion.evaluation import metrics
+from jaxlesion.experiment import calibration
 from jaxlesion.experiment.dataset import Fold
 from jaxlesion.experiment.localization import Localizing
 from jaxlesion.experiment.store.cache import Store
@@ -20,6 +21,20 @@ from jaxlesion.posterior.decision import Decision
 from jaxlesion.posterior.metadata import fit_likelihood_ratios
 from jaxlesion.runtime import plugins
 from jaxlesion.training.sampling import class_prior
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Split:
+    """`validation` is each method's metric there, and `uncropped` has the control model on whole images."""
+
+    test: Subset
+    histories: Mapping[str, dict]
+    validation: Mapping[str, float]
+    located: Localizing | None
+    uncropped: Subset | None
+
+    def calibrated(self, out_of_fold: calibration.HeldOut | None = None) -> Split:
+        return dataclasses.replace(self, test=calibration.calibrated(self.test, out_of_fold))
 
 
 def fit(
@@ -62,7 +77,8 @@ def combine(models: Sequence[Model]) -> Model:
 def _assembled(
     config: Config, members: Sequence[Planned], localizing: Localizing | None, fold: Fold, store: Store
 ) -> Model:
-    catalog, evaluate, lesions = fold.catalog, config.evaluate, fold.one_a_lesion("train")
+    catalog, evaluate = fold.catalog, config.evaluate
+    lesions = catalog.one_a_lesion(fold.rows("train"))
 
     def prior(balance: float) -> tuple[float, ...]:
         return tuple(class_prior(catalog.labels[fold.rows("train")], len(catalog.classes), balance).tolist())
@@ -71,7 +87,7 @@ def _assembled(
     ratios = None
     if evaluate.metadata:
         ratios = fit_likelihood_ratios(
-            fold.metadata(lesions), catalog.labels[lesions], len(catalog.classes), evaluate.metadata
+            catalog.metadata_of(lesions), catalog.labels[lesions], len(catalog.classes), evaluate.metadata
         )
     return Model(
         classes=catalog.classes,

@@ -103,7 +103,7 @@ class Localizing:
         if not known.any():
             return counts
         catalog, values = self.fold.catalog, {name: arrays[name][known] for name in OVERLAPS}
-        labels, groups = catalog.labels[rows[known]], self.fold.groups(rows)[known]
+        labels, groups = catalog.labels[rows[known]], catalog.groups(rows)[known]
         return counts | means(values, labels, groups, catalog.classes, self.config.evaluate.resamples)
 
     def _fit(self, parts: Parts) -> Variables:

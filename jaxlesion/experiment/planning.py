@@ -1,7 +1,8 @@
 """What a run will do with its data."""
 
 import dataclasses
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -9,6 +10,7 @@ import pandas as pd
 from jaxlesion.backbones import catalog as backbones
 from jaxlesion.config.schema import Config
 from jaxlesion.data.catalog import Catalog
+from jaxlesion.data.intake.class_map import matching
 from jaxlesion.data.intake.classes import class_key
 from jaxlesion.data.intake.files import find_images
 from jaxlesion.data.masks import Masks, match_masks
@@ -60,14 +62,19 @@ def _check_lattice(config: Config, section: str, rho: float, stride: int) -> Non
         )
 
 
-def positive_class(config: Config, catalog: Catalog) -> int | None:
-    """The index of the class that is screened for."""
-    index, given = {class_key(name): k for k, name in enumerate(catalog.classes)}, config.confidence.positive
-    if given and class_key(given) not in index:
+def positive_classes(given: str, classes: Sequence[str]) -> list[int]:
+    """The indices of what is screened for. `given` is `confidence.positive`."""
+    if not given:
+        index = {class_key(name): k for k, name in enumerate(classes)}
+        return [index[name] for name in _USUAL_POSITIVES if name in index][:1]
+    names = [given] if matching(given, classes) else re.split("[,|]", given)
+    found = {matching(name.strip(), classes) for name in names}
+    if None in found or len(found) == len(classes):
         raise InputError(
-            f"config.confidence.positive is {given!r}. Name one of {', '.join(catalog.classes)}."
+            f"config.confidence.positive is {given!r}. Name one of {', '.join(classes)}, "
+            "or several but not all."
         )
-    return next((index[name] for name in (class_key(given), *_USUAL_POSITIVES) if name in index), None)
+    return [k for k, name in enumerate(classes) if name in found]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -93,7 +100,7 @@ def draft(config: Config) -> Plan:
 
     splits, masks = pd.DataFrame(), Masks()
     if len(catalog.rows):
-        attempt(lambda: positive_class(config, catalog), None)
+        attempt(lambda: positive_classes(config.confidence.positive, catalog.classes), list[int]())
         splits = attempt(lambda: dataset.split(config, catalog), splits)
         if config.split.by == "lesion":
             problems += catalog.leaks

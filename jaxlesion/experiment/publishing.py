@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -17,13 +17,16 @@ from jaxlesion.data.catalog import Catalog
 from jaxlesion.data.splits import PARTS
 from jaxlesion.errors import DamagedError
 from jaxlesion.experiment import comparison
+from jaxlesion.experiment.dataset import is_pooled
 from jaxlesion.experiment.evaluation import Outcome
 from jaxlesion.experiment.results import Metrics
 from jaxlesion.experiment.store.workdir import FORMAT, SUBMISSION_FILE, Workdir
+from jaxlesion.methods import SHIFTING
 from jaxlesion.model.file import MODEL_FILE, save
 from jaxlesion.model.model import Model
 from jaxlesion.posterior.probabilities import RULES
 from jaxlesion.reporting.submission import write_csv, write_submission
+from jaxlesion.runtime import plugins
 from jaxlesion.runtime.cluster import on_process_0
 from jaxlesion.runtime.files import read_json, write_json
 from jaxlesion.runtime.outputs import Outputs, digest
@@ -47,11 +50,12 @@ def begin(config: Config, workdir: Workdir, splits: pd.DataFrame) -> None:
 
 @on_process_0
 def publish(
-    config: Config, workdir: Workdir, catalog: Catalog, model: Model, outcomes: Sequence[Outcome]
+    config: Config, workdir: Workdir, catalog: Catalog, model: Model, outcomes: Sequence[Outcome], splits: int
 ) -> Metrics:
     """`metrics.json` is written last, and lists the other files."""
     outputs, root, written = _cleared(config, workdir), workdir.root, {}
-    metrics, earlier = _metrics(config, catalog, model, outcomes), read_json(root / "metrics.json")
+    metrics = gather_metrics(config, catalog, model, outcomes, _protocol(config, catalog, model, splits))
+    earlier = read_json(root / "metrics.json")
     with outputs.writing() as stage:
 
         def path(name: str) -> Path:
@@ -60,12 +64,7 @@ def publish(
 
         save(model, path(MODEL_FILE))
         write_json(path("config.json"), config.settings)
-        _write_tables(path, catalog, outcomes, metrics)
-        if config.report.enabled:
-            # matplotlib is slow to import.
-            from jaxlesion.reporting.page import write_report
-
-            write_report(path, metrics, [outcome.report_data for outcome in outcomes])
+        write_results(path, config, catalog.columns, outcomes, metrics)
         ours, targets = outputs.files(), [root / name for name in written]
         theirs = [file for file in targets if file not in ours and outputs.obstacle(file)]
         workdir.outputs.check(theirs)
@@ -102,14 +101,19 @@ def _is_damaged(model: Path) -> bool:
     return False
 
 
-def _write_tables(
-    path: Callable[[str], Path], catalog: Catalog, outcomes: Sequence[Outcome], metrics: Metrics
+def write_results(
+    path: Callable[[str], Path],
+    config: Config,
+    columns: Sequence[str],
+    outcomes: Sequence[Outcome],
+    metrics: Metrics,
 ) -> None:
+    """The tables and the report. `columns` are those of the ISIC format."""
     for number, outcome in enumerate(outcomes):
         fold = f"fold{number}/" if len(outcomes) > 1 else ""
         for method, scores in outcome.scores.items():
             file = path(f"predictions/{fold}{method}.csv")
-            write_submission(file, outcome.images, scores, catalog.classes, catalog.columns)
+            write_submission(file, outcome.images, scores, outcome.metrics.calibration["classes"], columns)
     for name in outcomes[0].tables:
         rows = [
             pd.DataFrame({"image": o.images, "fold": n, **o.tables[name]}) for n, o in enumerate(outcomes)
@@ -117,19 +121,45 @@ def _write_tables(
         write_csv(path(name), pd.concat(rows))
     if cells := [{"fold": own.fold, **row} for own in metrics.splits for row in own.sweep or ()]:
         write_csv(path("sweep.csv"), pd.DataFrame(cells))
+    if config.report.enabled:
+        from jaxlesion.reporting.page import write_report  # matplotlib is slow to import.
+
+        write_report(path, metrics, [outcome.report_data for outcome in outcomes])
 
 
-def _metrics(config: Config, catalog: Catalog, model: Model, outcomes: Sequence[Outcome]) -> Metrics:
+def _protocol(config: Config, catalog: Catalog, model: Model, splits: int) -> dict[str, Any]:
+    pooled = is_pooled(config, catalog)
+    recipes = {name: vars(config.train[network]) for name, network in model.networks.items()}
+    return {
+        "design": "cross-validation" if pooled else "hold-out",
+        "splits": splits - pooled,
+        "split_by": config.split.by,
+        "given_parts": [part for part in PARTS if part in catalog.parts.values()],
+        "seed": config.seed,
+        "split_seed": config.split.seed,
+        "partitions": config.shifting.partitions,
+        "recipes": plugins.for_json({n: _without(own, _PLACES["train"]) for n, own in recipes.items()}),
+    }
+
+
+def _without(settings: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if name not in names}
+
+
+def gather_metrics(
+    config: Config, catalog: Catalog, model: Model, outcomes: Sequence[Outcome], protocol: Mapping[str, Any]
+) -> Metrics:
+    """`protocol` has what the model itself does not tell."""
     splits, settings = [outcome.metrics for outcome in outcomes], dict(config.settings)
-    for section, names in _PLACES.items():
-        settings[section] = {name: value for name, value in settings[section].items() if name not in names}
+    settings |= {name: _without(settings[name], own) for name, own in _PLACES.items() if name in settings}
+    shifts = SHIFTING in model.folds[0].heads
     summary = {
         name: comparison.spread([own.classified[name] for own in splits]) for name in splits[0].classified
     }
     return Metrics(
         format=FORMAT,
         **{name: value["mean"] for name, value in summary.get(comparison.FINAL, {}).items()},
-        decision=RULES[config.evaluate.rule],
+        decision=RULES[model.decision.rule],
         data={
             "name": catalog.name,
             "licence": catalog.licence,
@@ -144,18 +174,14 @@ def _metrics(config: Config, catalog: Catalog, model: Model, outcomes: Sequence[
             "fingerprint": catalog.fingerprint,
         },
         protocol={
-            "split_by": config.split.by,
-            "given_parts": [part for part in PARTS if part in catalog.parts.values()],
-            "seed": config.seed,
-            "split_seed": config.split.seed,
-            "members": config.members,
-            "size": config.data.size,
+            **protocol,
+            "members": tuple(model.networks.values()),
+            "size": model.size,
             "member_sizes": [member.size for member in model.members.values()],
-            "rule": config.evaluate.rule,
-            "crops": config.localize.crop,
-            "shifts": config.shifting.mode if "shifting" in config.methods else "none",
-            "pooling": config.shifting.pooling,
-            "partitions": config.shifting.partitions,
+            "rule": model.decision.rule,
+            "crops": bool(model.crop_detail),
+            "shifts": model.ensemble.mode if shifts else "none",
+            "pooling": model.ensemble.pooling if shifts else config.shifting.pooling,
         },
         settings=settings,
         summary=summary,

@@ -1,10 +1,10 @@
 """The arrays behind the report's curves and pictures."""
 
+from collections.abc import Callable
+
 import jax
 import numpy as np
 
-from jaxlesion.backbones.classifier import Classifier
-from jaxlesion.backbones.explain import activation_maps
 from jaxlesion.data.masks import read_mask, resized
 from jaxlesion.experiment.subset import Subset
 from jaxlesion.localization import localizer
@@ -19,8 +19,19 @@ def gather(test: Subset, predicted: Prediction) -> Arrays:
     """Pictures are made for the first split alone, and kept in the workdir."""
     found: Arrays = {"labels": test.labels, "probabilities": predicted.probabilities}
     model, report = test.model, test.config.report
+
+    def heat_maps(wrong: np.ndarray, decided: np.ndarray) -> Arrays:
+        def compute() -> Arrays:
+            pixels, maps = test.applied(test.rows[wrong]).heat_maps(decided)
+            return {"pixels": pixels, "maps": maps}
+
+        return test.cached("mistakes", {"rows": wrong.tolist(), "decided": decided.tolist()}, compute)
+
     if report.enabled and report.images and not test.fold.number:
-        found["mistakes"] = _mistakes(test, predicted.probabilities)
+        if model.explaining:
+            found["mistakes"] = mistakes(
+                _names(test, test.rows), test.labels, predicted.probabilities, heat_maps
+            )
         if SHIFTING in model.folds[0].heads and model.ensemble.mode != "none":
             found["lattice"] = _lattice(test, predicted.probabilities)
         if model.localization:
@@ -32,41 +43,20 @@ def _names(test: Subset, rows: np.ndarray) -> np.ndarray:
     return test.fold.catalog.rows["image"].to_numpy(str)[rows]
 
 
-def _mistakes(test: Subset, probabilities: np.ndarray) -> Arrays:
-    """The surest ones, and the mean map for the decided class of the members that give maps."""
-    model, decided, sureness = test.model, probabilities.argmax(1), probabilities.max(1)
-    wrong = np.flatnonzero(decided != test.labels)
+def mistakes(
+    images: np.ndarray,
+    labels: np.ndarray,
+    probabilities: np.ndarray,
+    heat_maps: Callable[[np.ndarray, np.ndarray], Arrays],
+) -> Arrays:
+    """The surest ones. `heat_maps` gives the `pixels` and `maps` of some rows, for their decided classes."""
+    decided, sureness = probabilities.argmax(1), probabilities.max(1)
+    wrong = np.flatnonzero(decided != labels)
     wrong = wrong[np.argsort(-sureness[wrong], kind="stable")][:_MISTAKES]
-    members = {
-        name: own
-        for name, own in model.members.items()
-        if own.backbone.explains and test.config.train[own.network].epochs
-    }
-    if not (len(wrong) and members):
+    columns = {"image": images, "truth": labels, "decided": decided, "probability": sureness}
+    if not len(wrong):
         return {}
-
-    def explained() -> Arrays:
-        padded, heat = wrong[np.arange(_MISTAKES) % len(wrong)], []
-        seen = test.applied(test.rows[padded])
-        pixels = seen.inputs(next(iter(members)))
-        for name, member in members.items():
-            classifier, variables = (
-                Classifier(member.backbone, len(model.classes)),
-                model.folds[0].weights.members[name],
-            )
-            coarse = np.asarray(activation_maps(classifier, variables, seen.inputs(name), decided[padded]))
-            maps = np.stack([resized(own, pixels.shape[1:3]) for own in coarse])
-            heat.append(maps.clip(0) / np.maximum(maps.max((1, 2), keepdims=True), 1e-12))
-        return {"pixels": pixels[: len(wrong)], "maps": np.mean(heat, 0)[: len(wrong)]}
-
-    return test.cached(
-        "mistakes", {"rows": wrong.tolist(), "decided": decided[wrong].tolist()}, explained
-    ) | {
-        "image": _names(test, test.rows[wrong]),
-        "truth": test.labels[wrong],
-        "decided": decided[wrong],
-        "probability": sureness[wrong],
-    }
+    return heat_maps(wrong, decided[wrong]) | {name: own[wrong] for name, own in columns.items()}
 
 
 def _lattice(test: Subset, probabilities: np.ndarray) -> Arrays:

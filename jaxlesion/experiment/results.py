@@ -36,6 +36,7 @@ class SplitMetrics(_Record):
     images: Mapping[str, int]
     leak: float | None
     least_leak: float
+    cohort: Entry
     training: Mapping[str, Entry]
     calibration: Entry
     final: Entry
@@ -45,6 +46,10 @@ class SplitMetrics(_Record):
     methods: Mapping[str, Entry] | None = None
     confidence: Entry | None = None
     subgroups: Sequence[Entry] | None = None
+    lesions: Entry | None = None
+    positive: Entry | None = None
+    readers: Mapping[str, Entry] | None = None
+    unknown_classes: Mapping[str, Entry] | None = None
     shifts: Entry | None = None
     partitions: Mapping[str, Entry] | None = None
     ablation: Mapping[str, Entry] | None = None

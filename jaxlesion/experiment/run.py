@@ -9,13 +9,23 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from jaxlesion import methods
-from jaxlesion.backbones import weights
 from jaxlesion.config.checks import checked
 from jaxlesion.config.loading import load_config
 from jaxlesion.config.schema import Config
 from jaxlesion.data.cache.prepared import prepare
-from jaxlesion.experiment import calibration, dataset, fitting, localization, planning, publishing, training
-from jaxlesion.experiment.evaluation import Outcome, evaluate
+from jaxlesion.errors import InputError
+from jaxlesion.experiment import (
+    calibration,
+    cross_validation,
+    dataset,
+    fitting,
+    localization,
+    planning,
+    publishing,
+    starting,
+    training,
+)
+from jaxlesion.experiment.evaluation import evaluate
 from jaxlesion.experiment.localization import Localizing
 from jaxlesion.experiment.predictions import write_predictions
 from jaxlesion.experiment.results import Result
@@ -59,7 +69,7 @@ def run_splits(config: Config, workdir: Workdir, only: int | None = None) -> Res
     members, settings = training.plan(config), localization.plan(config)
     for name in config.fitted_methods:
         methods.find(name)
-    start = functools.cache(cluster.on_process_0(weights.starting))
+    start = functools.cache(cluster.on_process_0(starting.variables))
     stem = start(settings.backbone, training.stem_weights(config)) if settings else None
 
     def fetch_weights(folds: int) -> None:
@@ -71,7 +81,10 @@ def run_splits(config: Config, workdir: Workdir, only: int | None = None) -> Res
     if dataset.needs_download(config):
         fetch_weights(1)  # What cannot be had should show before gigabytes of images arrive.
     plan = planning.plan(config)
-    catalog, splits, masks = plan.catalog, plan.splits, plan.masks
+    (catalog, splits), masks = starting.kept_from_tests(config, plan.catalog, plan.splits), plan.masks
+    pooled = dataset.is_pooled(config, catalog)
+    if only is not None and only > (last := splits["fold"].max()):
+        raise InputError(f"--fold is {only}, and this data's splits are numbered 0 to {last}.")
     key = dataset.split_key(config, catalog, splits)
     workdir.check(key)
     cluster.require_agreement(
@@ -97,19 +110,27 @@ def run_splits(config: Config, workdir: Workdir, only: int | None = None) -> Res
     chosen = folds if only is None else [folds[only]]
     with workdir.claimed(key, [fold.number for fold in chosen], whole=only is None):
         publishing.begin(config, workdir, splits)
-        each = []
+        each, outcomes = [], []
         for fold in chosen:
             if len(folds) > 1:
                 say(f"Split {fold.number} of 0 to {len(folds) - 1}")
             store = Store(workdir, key, fold.number)
-            located = Localizing(config, settings, stem, fold, store) if settings else None
-            each.append(_one_split(config, members, start, located, fold, store))
+            wanted = config.localize.crop or not pooled or fold is folds[-1]
+            located = Localizing(config, settings, stem, fold, store) if settings and wanted else None
+            each.append(fitted := _fit_split(config, members, start, located, fold, store))
+            if not pooled:
+                each[-1] = fitted = fitted.calibrated()
+                outcomes.append(evaluate(fitted))
         if only is not None:
             return None
-        model = fitting.combine([model for model, _ in each])
+        if pooled:
+            *tested, kept = each
+            each = [kept.calibrated(calibration.HeldOut([own.test for own in tested]))]
+            outcomes = [cross_validation.pooled([own.test for own in tested], each[0])]
+        model = starting.remembering(config, fitting.combine([own.test.model for own in each]))
         # Together and last, so that a stopped run leaves the earlier config beside its own results.
         with stopping.deferred():
-            metrics = publishing.publish(config, workdir, catalog, model, [outcome for _, outcome in each])
+            metrics = publishing.publish(config, workdir, catalog, model, outcomes, len(folds))
     return Result(model, metrics, str(workdir))
 
 
@@ -129,14 +150,14 @@ def submit(config: Config, model: Model, workdir: Workdir) -> None:
             workdir.keep()
 
 
-def _one_split(
+def _fit_split(
     config: Config,
     members: Sequence[Planned],
     start: Callable,
     located: Localizing | None,
     fold: dataset.Fold,
     store: Store,
-) -> tuple[Model, Outcome]:
+) -> fitting.Split:
     if located and len(fold.rows("validation")):
         # First, so that a mask that cannot be read shows before the long work.
         located.overlaps("validation")
@@ -150,11 +171,8 @@ def _one_split(
     final = [own for own in members if own.cropped == config.localize.crop]
     controls = [own for own in members if own.cropped != config.localize.crop]
     test, validation = fitting.choose(fitting.fit(config, final, located, fold, store))
-    test, uncropped = (
-        calibration.calibrated(test),
-        fitting.fit(config, controls, None, fold, store) if controls else None,
-    )
+    uncropped = fitting.fit(config, controls, None, fold, store) if controls else None
     histories = {
         own.name: found for own in final if own.recipe.epochs and (found := places[own.name].history())
     }
-    return test.model, evaluate(test, histories, validation, located, uncropped)
+    return fitting.Split(test, histories, validation, located, uncropped)

@@ -12,7 +12,7 @@ import pandas as pd
 from jaxlesion.config.schema import Config
 from jaxlesion.data.hashes import perceptual_hashes
 from jaxlesion.data.splits import assign_folds
-from jaxlesion.experiment.dataset import Fold
+from jaxlesion.experiment.dataset import Fold, is_pooled
 from jaxlesion.experiment.store.cache import Parts, Store, over_blocks
 from jaxlesion.experiment.store.keys import Key
 from jaxlesion.methods import SHIFTING
@@ -50,7 +50,8 @@ class Subset(Rows):
     @functools.cached_property
     def rows(self) -> np.ndarray:
         """The catalog's."""
-        return (self.fold.one_a_lesion if self.part == "calibration" else self.fold.rows)(self.part)
+        rows = self.fold.rows(self.part)
+        return self.fold.catalog.one_a_lesion(rows) if self.part == "calibration" else rows
 
     @property
     def labels(self) -> np.ndarray:
@@ -58,7 +59,7 @@ class Subset(Rows):
 
     @property
     def groups(self) -> np.ndarray:
-        return self.fold.groups(self.rows)
+        return self.fold.catalog.groups(self.rows)
 
     @property
     def prior(self) -> np.ndarray:
@@ -74,7 +75,7 @@ class Subset(Rows):
 
     @property
     def metadata(self) -> pd.DataFrame:
-        return self.fold.metadata(self.rows)
+        return self.fold.catalog.metadata_of(self.rows)
 
     def folds(self, count: int) -> np.ndarray:
         rows = self.fold.catalog.rows.iloc[self.rows]
@@ -140,6 +141,7 @@ class Subset(Rows):
         return (
             (shifting.mode, shifting.pooling, shifting.fit_margins) == ("adaptive", "mean", True)
             and (split.repeats, split.folds) == (1, 0)  # An average of splits has no held-out rows.
+            and not is_pooled(self.config, self.fold.catalog)
             and len(ensemble.offsets) <= margins.MOST_OFFSETS
             and sum(len(self.on(part).rows) for part in HELD_OUT) >= margins.FEWEST_IMAGES
         )

@@ -13,6 +13,7 @@ from jaxlesion.backbones import catalog, weights
 from jaxlesion.backbones.backbone import Variables
 from jaxlesion.config.schema import Config, Recipe
 from jaxlesion.errors import InputError
+from jaxlesion.experiment import starting
 from jaxlesion.experiment.dataset import Fold
 from jaxlesion.experiment.store.keys import Key, section
 from jaxlesion.experiment.store.trained import Trained
@@ -20,6 +21,7 @@ from jaxlesion.experiment.store.workdir import Workdir
 from jaxlesion.model.parts import Member, find_backbone
 from jaxlesion.runtime import plugins
 from jaxlesion.runtime.cluster import on_process_0
+from jaxlesion.runtime.tensors import fingerprint
 from jaxlesion.training.augment import source_size
 from jaxlesion.training.classification import check
 from jaxlesion.training.feeding import Examples
@@ -101,10 +103,10 @@ def fit(
         return Examples(lambda positions: read(rows[positions]), fold.catalog.labels[rows])
 
     backbone, seed, workdir = planned.member.backbone, fold.seed(config.seed, planned.name), place.workdir
-    start = start or weights.random(backbone, seed)
-    # The head starts at the classes' shares of the draws, so that the backbone need not learn them.
     prior = class_prior(examples("train").labels, len(fold.catalog.classes), planned.recipe.balance)
-    variables = weights.with_new_head(backbone, start, len(prior), np.log(prior))
+    variables = starting.with_head(
+        backbone, start or weights.random(backbone, seed), planned.recipe.weights, fold.catalog.classes, prior
+    )
     history: dict = {}
     source = source_size(backbone.size, config.augment)
     place.begin()
@@ -150,9 +152,12 @@ def _key(config: Config, member: Member, recipe: Recipe) -> Key:
 def _identity(start: str) -> str:
     if start in (*weights.PRETRAINED, "random"):
         return start
+    if model := starting.model_at(start):
+        return f"model {fingerprint(model.members)[:16]}"
     path = Path(start).expanduser()
     if not path.is_file():
         raise InputError(
-            f"There is no file {start} of weights. config.train.weights is imagenet, random or a file."
+            f"There is no file {start} of weights. config.train.weights is imagenet, random, a file or "
+            "a model."
         )
     return f"sha256 {hashlib.sha256(path.read_bytes()).hexdigest()[:16]}"

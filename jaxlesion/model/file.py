@@ -12,6 +12,7 @@ from typing import Any, Self
 
 import jax
 import numpy as np
+import safetensors
 from flax import traverse_util
 
 from jaxlesion import methods
@@ -33,7 +34,7 @@ from jaxlesion.runtime.files import require_known_format
 from jaxlesion.runtime.precision import float32_jit
 from jaxlesion.runtime.tensors import CHECKSUM, Arrays, load_tree, save_tree
 
-FORMAT = 3
+FORMAT = 4
 MODEL_FILE = "model.safetensors"
 # Devices differ by far less than this share of the largest feature, and other code by far more.
 _SAME_FEATURES = 1e-3
@@ -116,6 +117,15 @@ def load(
         )
     except (KeyError, TypeError, IndexError) as error:
         raise DamagedError(file, f"{type(error).__name__}: {error}") from error
+
+
+def is_model(path: Path) -> bool:
+    """Whether a file is ours, and not just weights."""
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            return '"splits"' in (file.metadata() or {}).get("jaxlesion", "")
+    except OSError, safetensors.SafetensorError:
+        return False
 
 
 def read(path: str | os.PathLike[str]) -> tuple[Path, Arrays, dict[str, Any]]:

@@ -11,6 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlesion.backbones.classifier import Classifier
+from jaxlesion.data.masks import resized
 from jaxlesion.data.parallel import map_threads
 from jaxlesion.localization.crop import crop
 from jaxlesion.localization.localizer import locate
@@ -69,6 +71,21 @@ class Applied(_OnBlock):
     def pooled(self, ensemble: ShiftEnsemble) -> Outputs:
         score = self.scorer(share=ensemble.mode == "all")
         return ensemble.pool(score, len(self.block[self.model.size]), *self.model.class_weights)
+
+    def embedding(self) -> np.ndarray:
+        return np.hstack([self.features(name) for name in self.model.members])
+
+    def heat_maps(self, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The pixels that the first member sees, and the members' mean map for each image's class."""
+        model, heat = self.model, []
+        pixels = self.inputs(model.explaining[0])
+        for name in model.explaining:
+            classifier = Classifier(model.members[name].backbone, len(model.classes))
+            variables = self.folds[0].weights.on_device.members[name]
+            coarse = scorer.heat_maps(classifier, variables, self.inputs(name), classes)
+            maps = np.stack([resized(own, pixels.shape[1:3]) for own in coarse])
+            heat.append(maps.clip(0) / np.maximum(maps.max((1, 2), keepdims=True), 1e-12))
+        return pixels, np.mean(heat, 0)
 
     def ood_inputs(self) -> Arrays:
         name, member = next(iter(self.model.members.items()))

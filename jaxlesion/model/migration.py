@@ -38,5 +38,5 @@ def from_format_1(tree: Arrays, fields: dict[str, Any]) -> tuple[Arrays, dict[st
 def _posterior(decision: dict[str, Any], calibration: dict[str, Any]) -> dict[str, Any]:
     """A threshold without a guarantee is dropped."""
     own = Posterior(decision["prior"], decision["prevalence"], **calibration)
-    sure = own.positive is not None and own.lesions[own.positive] >= fewest_lesions(own.sensitivity)
+    sure = sum(own.lesions[k] for k in own.positives) >= fewest_lesions(own.sensitivity)
     return dataclasses.asdict(own.screening(own.positive_threshold if sure else None))

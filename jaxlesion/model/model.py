@@ -4,17 +4,19 @@ import dataclasses
 import functools
 import itertools
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, cast
 
 import numpy as np
 from PIL import Image
 
+import jaxlesion
 from jaxlesion.config.schema import SHIFT_MODES
 from jaxlesion.data.hashes import among, perceptual_hashes
 from jaxlesion.data.images import Picture, decode, opened, upright_size
 from jaxlesion.data.intake.columns import Named
 from jaxlesion.data.masks import to_mask
+from jaxlesion.data.parallel import map_threads
 from jaxlesion.errors import InputError
 from jaxlesion.methods import SHIFTING
 from jaxlesion.methods.head import Head, Members, Outputs
@@ -85,16 +87,29 @@ class Model:
         if details is not None:
             raise InputError("details= is now called metadata=.")
         model, images = self.using(shifts, method), _listed(images)
-        blocks = (
-            stack(list(map(self.decode, b)))
-            for b in itertools.batched(images, model.block_size, strict=False)
-        )
+        blocks = model._blocks(images)
         if metadata is None:
             return model.predict_blocks(blocks)
         from jaxlesion.data.intake.metadata import given_metadata  # It imports pandas.
 
         table = given_metadata(metadata, len(images), self.named)
         return model.with_metadata().predict_blocks(blocks, lambda rows: table.iloc[rows])
+
+    def embed(self, images: Any) -> np.ndarray:
+        """`[N, D]`: the members' pooled features, side by side. Of several splits, the first's."""
+        return np.concatenate([Applied(self, own, self.folds).embedding() for own in self._blocks(images)])
+
+    def explain(self, images: Any) -> np.ndarray:
+        """`[N, size, size]` in [0, 1]: where the members find their evidence for the most probable class."""
+        return np.concatenate([self.explained(block)[1] for block in self._blocks(images)])
+
+    def evaluate(self, folder: str | os.PathLike[str], output: Any = None, **options: Any) -> Any:
+        """`jaxlesion.evaluate` for this model."""
+        return jaxlesion.evaluate(self, folder, output, **options)
+
+    def calibrate(self, folder: str | os.PathLike[str], output: Any = None, **options: Any) -> Model:
+        """`jaxlesion.calibrate` for this model."""
+        return jaxlesion.calibrate(self, folder, output, **options)
 
     def segment(self, images: Any) -> list[np.ndarray]:
         """A bool `[H, W]` mask at each image's own size. It is all True where no lesion was found."""
@@ -129,12 +144,23 @@ class Model:
             )
         return self.with_folds(method=method)
 
+    def like(self, other: Model) -> Model:
+        """With the method and the shift mode of another split's model, and like it in taking metadata."""
+        method = other.folds[0].method
+        model = self.using(other.ensemble.mode if method == SHIFTING else None, method)
+        return model.with_metadata() if other.takes_metadata else model
+
     def with_head(self, method: str, head: Head) -> Model:
         folds = (dataclasses.replace(f, heads=f.heads | {method: head}, method=method) for f in self.folds)
         return dataclasses.replace(self, folds=tuple(folds))
 
     def with_folds(self, **changes: Any) -> Model:
         return dataclasses.replace(self, folds=tuple(dataclasses.replace(f, **changes) for f in self.folds))
+
+    def having_seen(self, *hashes: np.ndarray) -> Model:
+        """With more images that count as trained on."""
+        folds = (dataclasses.replace(f, trained=np.concatenate([f.trained, *hashes])) for f in self.folds)
+        return dataclasses.replace(self, folds=tuple(folds))
 
     def with_metadata(self) -> Model:
         if not all(fold.metadata for fold in self.folds):
@@ -146,6 +172,16 @@ class Model:
 
     def decode(self, image: Picture) -> Block:
         return {size: decode(image, size) for size in self.sizes}
+
+    def _blocks(self, images: Any) -> Iterator[Block]:
+        for block in itertools.batched(_listed(images), self.block_size, strict=False):
+            yield stack(map_threads(self.decode, block))
+
+    def explained(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
+        """What the members see of each image, and its heat map."""
+        self.require_explaining()
+        scores = self.outputs(functools.partial(Applied, self, block)).scores
+        return Applied(self, block, self.folds).heat_maps(self.posterior.probabilities(scores).argmax(1))
 
     def predict_blocks(
         self, blocks: Iterable[Block], metadata: Callable[[slice], pd.DataFrame] | None = None
@@ -181,13 +217,14 @@ class Model:
         outputs = self.outputs(images, metadata)
         known = [(fold.ood, images([fold]).ood_inputs()) for fold in self.folds if fold.ood]
         far: Any = sum(detector.distances(own["statistics"]) for detector, own in known) > len(known)
-        ood = far | known[0][0].is_blank(known[0][1]["contrast"])
+        ood = far | known[0][0].is_blank(known[0][1]["contrast"]) if known else outputs.shifts < 0
         answers = self.posterior.answers(outputs.scores, ood, self.decision.rule)
         agreeing = outputs.votes[np.arange(len(ood)), answers["label"]]
         return answers | {"disagreement": 1 - agreeing, "shifts": outputs.shifts}
 
-    def prediction(self, answers: Arrays, hashes: np.ndarray) -> Prediction:
-        """`hashes` are the images' perceptual hashes."""
+    def prediction(self, answers: Arrays, hashes: np.ndarray | None = None) -> Prediction:
+        """`hashes` are the images' perceptual hashes, which tell whether they were trained on."""
+        seen = [among(hashes, f.trained) for f in self.folds if f.trained is not None and hashes is not None]
         ranked = zip(np.argsort(-answers["probabilities"], 1, "stable").tolist(), answers["set"], strict=True)
         return Prediction(
             classes=self.classes,
@@ -195,7 +232,7 @@ class Model:
             balanced_labels=tuple(self.classes[index] for index in answers["balanced_label"]),
             sets=tuple(tuple(self.classes[k] for k in order if kept[k]) for order, kept in ranked),
             over_threshold=answers.get("over_threshold"),
-            trained_on=np.any([among(hashes, f.trained) for f in self.folds if f.trained is not None], 0),
+            trained_on=np.any([np.zeros(len(answers["label"]), bool), *seen], 0),
             **{
                 name: answers[name]
                 for name in ("probabilities", "scores", "disagreement", "shifts", "unfamiliar")
@@ -206,6 +243,19 @@ class Model:
         """`[n, h, w]`, positive inside the lesion."""
         locate = self.require_localizer().locate
         return np.mean([locate(fold.weights.on_device.localizer, pixels).field for fold in self.folds], 0)
+
+    @property
+    def explaining(self) -> list[str]:
+        """The members that have maps, and a head that was trained."""
+        heads = {name: own["params"]["head"] for name, own in self.folds[0].weights.members.items()}
+        return [n for n, own in self.members.items() if own.backbone.explains and heads[n]["kernel"].any()]
+
+    def require_explaining(self) -> None:
+        if not self.explaining:
+            raise InputError(
+                "A heat map needs a member that has feature maps and was trained for an epoch or more. "
+                f"This model's are {', '.join(self.members)}."
+            )
 
     def require_localizer(self) -> Localization:
         if not self.localization:
@@ -232,28 +282,38 @@ class Model:
         names = [self.ensemble.mode if fold.method == SHIFTING else fold.method for fold in self.folds]
         return [name + WITH_METADATA * self.takes_metadata for name in names]
 
+    @property
+    def mode(self) -> str:
+        """The name of the posterior that is fitted to this model's outputs."""
+        return "+".join(self.modes)
+
     @functools.cached_property
     def posterior(self) -> Posterior:
         """A shift mode that was not calibrated borrows from the run's own, and an average from its splits."""
-        (first, *others), (mode, *_) = self.folds, self.modes
+        first = self.folds[0]
         if not first.posteriors:
             return self.decision.uncalibrated(adjusted=first.head.logit_adjusted)
-        if not others and mode in first.posteriors:
-            return first.posteriors[mode]
+        if self.mode in first.posteriors:
+            return first.posteriors[self.mode]
         pairs = zip(self.folds, self.modes, strict=True)
         return borrowed([f.posteriors.get(own, next(iter(f.posteriors.values()))) for f, own in pairs])
 
     @property
+    def positive(self) -> str | None:
+        """The name of the class that is screened for."""
+        return " or ".join(self.classes[k] for k in self.posterior.positives) or None
+
+    @property
     def caveat(self) -> str:
         """Where the sets have no guarantee or there is no threshold, and why. Empty if all is guaranteed."""
-        posterior, (mode, *others), positive = self.posterior, self.modes, self.posterior.positive
-        lacks = "" if positive is None else f", and there is no threshold for {self.classes[positive]}"
+        posterior, positive = self.posterior, self.positive
+        lacks = f", and there is no threshold for {positive}" if positive else ""
         if not sum(posterior.lesions):
             return f"The run had no calibration rows: nothing is calibrated, sets hold all classes{lacks}."
-        if others:
-            return f"An average of several splits is not calibrated: its sets have no guarantee{lacks}."
-        if mode not in self.folds[0].posteriors:
-            mode = mode.removesuffix(WITH_METADATA)
+        if self.mode not in self.folds[0].posteriors:
+            if self.folds[1:]:
+                return f"An average of several splits is not calibrated: its sets have no guarantee{lacks}."
+            mode = self.mode.removesuffix(WITH_METADATA)
             return (
                 f"The shift mode {mode} was not calibrated, so its sets have no guarantee{lacks}. "
                 f"Repeat the run with --config.confidence.modes={mode}."
@@ -262,11 +322,11 @@ class Model:
         caveats = (
             [f"Sets have no guarantee for {', '.join(few)}: too few calibration lesions."] if few else []
         )
-        if positive is not None and posterior.positive_threshold is None:
+        if positive and posterior.positive_threshold is None:
             caveats.append(
-                f"There is no threshold for {self.classes[positive]}: to guarantee a sensitivity of "
+                f"There is no threshold for {positive}: to guarantee a sensitivity of "
                 f"{100 * posterior.sensitivity:g}% takes {fewest_lesions(posterior.sensitivity)} calibration "
-                f"lesions, and it has too few ({posterior.lesions[positive]})."
+                f"lesions, and it has too few ({sum(posterior.lesions[k] for k in posterior.positives)})."
             )
         return " ".join(caveats)
 

@@ -39,6 +39,19 @@ class Prediction:
     unfamiliar: np.ndarray
     trained_on: np.ndarray
 
+    def decided(self, rule: str) -> np.ndarray:
+        """`[N]` class indices, under one of the `RULES`."""
+        index = {name: k for k, name in enumerate(self.classes)}
+        return np.array([index[own] for own in (self.labels if rule == "accuracy" else self.balanced_labels)])
+
+    def take(self, rows: np.ndarray) -> Prediction:
+        def taken(values: Any) -> Any:
+            if isinstance(values, tuple):
+                return tuple(values[row] for row in rows)
+            return None if values is None else values[rows]
+
+        return Prediction(self.classes, *(taken(getattr(self, f.name)) for f in dataclasses.fields(self)[1:]))
+
     def table(self, images: Sequence[str], paths: Sequence[str] | None = None) -> pd.DataFrame:
         """As `predict` writes it, for images of these names."""
         return pd.DataFrame(self.columns(images, paths))
@@ -71,6 +84,6 @@ def joined(parts: Sequence[Prediction], classes: tuple[str, ...]) -> Prediction:
         values = [getattr(part, name) for part in parts]
         if isinstance(values[0], tuple):
             return tuple(itertools.chain(*values))
-        return None if values[0] is None else np.concatenate(values)
+        return None if any(own is None for own in values) else np.concatenate(values)
 
     return Prediction(classes, *(join(field.name) for field in dataclasses.fields(Prediction)[1:]))

@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxlesion.backbones.backbone import Backbone, Variables
 from jaxlesion.backbones.classifier import Classifier
+from jaxlesion.backbones.explain import activation_maps
 from jaxlesion.runtime import mesh
 from jaxlesion.runtime.precision import float32_jit
 from jaxlesion.runtime.process import return_freed_memory
@@ -78,6 +79,13 @@ def features(backbone: Backbone, variables: Variables, pixels: np.ndarray) -> np
 
 def statistics(backbone: Backbone, variables: Variables, pixels: np.ndarray) -> np.ndarray:
     return map_chunks(stored_jit(Backbone.statistics, backbone), (variables,), pixels, most=_FEW_IMAGES)
+
+
+def heat_maps(
+    classifier: Classifier, variables: Variables, pixels: np.ndarray, classes: np.ndarray
+) -> np.ndarray:
+    program = stored_jit(activation_maps, classifier)
+    return map_chunks(program, (variables,), pixels, classes.astype(np.int32), most=_FEW_IMAGES)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

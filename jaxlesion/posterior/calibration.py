@@ -20,7 +20,7 @@ def calibrate(
     images: np.ndarray,
     *,
     coverage: float,
-    positive: int | None,
+    positives: Sequence[int],
     sensitivity: float,
     keep_powers: bool = False,
 ) -> Posterior:
@@ -29,27 +29,26 @@ def calibrate(
     With `keep_powers`, the probabilities stay those of `start`, and only the thresholds are fitted.
     """
     fitted = start if keep_powers or not len(labels) else _fit_powers(start, pooled, labels, images)
-    true, prevalence = (
-        fitted.probabilities(pooled)[np.arange(len(labels)), labels],
-        np.array(start.prevalence),
-    )
+    probabilities, prevalence = fitted.probabilities(pooled), np.array(start.prevalence)
+    true = probabilities[np.arange(len(labels)), labels]
     counts = np.bincount(labels, minlength=len(prevalence))
 
-    def threshold(k: int, level: float) -> float | None:
-        return conformal_threshold(true[labels == k], images[labels == k], level)
-
-    own = [threshold(k, coverage) for k in range(len(counts))]
+    own = [conformal_threshold(true[labels == k], images[labels == k], coverage) for k in range(len(counts))]
     # Over its prevalence, a rare class's probability is comparable with a common one's.
     shared = conformal_threshold(true / prevalence[labels], 1 / counts[labels], coverage) or 0.0
-    return dataclasses.replace(
+    fitted = dataclasses.replace(
         fitted,
         coverage=coverage,
         thresholds=[float(shared * prevalence[k]) if value is None else value for k, value in enumerate(own)],
         guaranteed=[value is not None for value in own],
         lesions=counts.tolist(),
-        positive=positive,
+        positive=positives[0] if len(positives) == 1 else list(positives) or None,
         sensitivity=sensitivity,
-    ).screening(None if positive is None else threshold(positive, sensitivity))
+    )
+    sought = np.isin(labels, positives)
+    return fitted.screening(
+        conformal_threshold(fitted.risk(probabilities[sought]), images[sought], sensitivity)
+    )
 
 
 def borrowed(posteriors: Sequence[Posterior]) -> Posterior:

@@ -26,7 +26,7 @@ class Posterior:
         thresholds: it is in a prediction set if its probability reaches this.
         guaranteed: whether it had the lesions for a threshold of its own.
         coverage: how often a prediction set is to hold the true class.
-        positive: the index of the class that is screened for, or None.
+        positive: the index of the class that is screened for, or those of several that count as one.
         sensitivity: the share of that class that is to reach `positive_threshold`.
         positive_threshold: None unless that share is guaranteed.
     """
@@ -39,15 +39,28 @@ class Posterior:
     thresholds: Sequence[float]
     guaranteed: Sequence[bool]
     coverage: float = 1.0
-    positive: int | None = None
+    positive: int | Sequence[int] | None = None
     sensitivity: float = 1.0
     positive_threshold: float | None = None
+
+    @property
+    def positives(self) -> list[int]:
+        return [] if self.positive is None else np.ravel(self.positive).tolist()
+
+    def risk(self, probabilities: Any) -> Any:
+        """`[N]`, the probability of the positive class."""
+        return probabilities[:, np.array(self.positives, int)].sum(1)
 
     def probabilities(self, pooled: Any) -> Any:
         evidence = _floored(pooled / np.array(self.prior))
         evidence = (evidence / evidence.max(-1, keepdims=True)) ** (1 / self.temperature)
         joint = _floored(evidence * np.array(self.prevalence) ** self.prevalence_power)
         return joint / joint.sum(-1, keepdims=True)
+
+    @property
+    def plain(self) -> Posterior:
+        """By Bayes' rule alone."""
+        return dataclasses.replace(self, temperature=1.0, prevalence_power=1.0)
 
     def weights(self, rule: str) -> np.ndarray:
         """`argmax(pooled * weights)` is the rule's class, which tells it for single views at little cost."""
@@ -82,7 +95,7 @@ class Posterior:
             "unfamiliar": ood,
         }
         if self.positive_threshold is not None:
-            answers["over_threshold"] = probabilities[:, self.positive] >= self.positive_threshold
+            answers["over_threshold"] = self.risk(probabilities) >= self.positive_threshold
         return answers
 
     def screening(self, threshold: float | None) -> Posterior:
@@ -90,8 +103,8 @@ class Posterior:
 
         The most probable class has at least `1 / K`, and the balanced one at least its prevalence.
         """
-        if threshold is not None and self.positive is not None:
-            threshold = min(threshold, 1 / len(self.prior), self.prevalence[self.positive])
+        if threshold is not None:
+            threshold = min(threshold, 1 / len(self.prior), *(self.prevalence[k] for k in self.positives))
         return dataclasses.replace(self, positive_threshold=threshold)
 
 

@@ -32,6 +32,7 @@ _STYLE: Any = {
     "text.parse_math": False,
     "svg.fonttype": "none",
     "svg.hashsalt": "jaxlesion",
+    "pdf.fonttype": 42,  # Journals refuse the default, Type 3.
 }
 _MOST_COUNTED_CLASSES = 15
 
@@ -51,6 +52,13 @@ def svg(figure: Figure) -> bytes:
         axes.set_position(Bbox(axes.get_position(original=True).get_points().round(3)))
     content = io.BytesIO()
     figure.savefig(content, format="svg", metadata={"Date": None, "Creator": None})
+    return content.getvalue()
+
+
+def pdf(figure: Figure) -> bytes:
+    """Call `svg` first, which fixes the layout."""
+    content = io.BytesIO()
+    figure.savefig(content, format="pdf", metadata={"CreationDate": None, "Creator": None})
     return content.getvalue()
 
 
@@ -138,6 +146,26 @@ def reliability(table: pd.DataFrame) -> Figure:
         xlabel="Probability of the most probable class", ylabel="Share that is right", title="Reliability"
     )
     axes.legend(loc="lower right")
+    return figure
+
+
+def banded(table: pd.DataFrame, title: str, *, diagonal: bool) -> Figure:
+    """The second column along the first, with its interval. A decision curve also has `Treat all`."""
+    figure = Figure((3.3, 3.2))
+    axes, (x, y), table = figure.subplots(), table.columns[:2], table.astype(float)
+    axes.fill_between(table[x], table[y + LOW], table[y + HIGH], color=COLOURS[1], alpha=0.2, linewidth=0)
+    axes.plot(table[x], table[y], "o-" if diagonal else "-", color=COLOURS[1], markersize=4, label="Model")
+    if "Treat all" in table:
+        axes.plot(table[x], table["Treat all"], color=COLOURS[0], linewidth=1, label="Treat all")
+        axes.axhline(0, color="grey", linewidth=1, label="Treat none")
+        top = max(np.nanmax(table[[y, y + HIGH]]), 0.01)
+        axes.set_ylim(-0.2 * top, 1.1 * top)
+        axes.legend(loc="best")
+    else:
+        axes.set(xlim=(0, 1), ylim=(0, 1.02))
+    if diagonal:
+        axes.plot([0, 1], [0, 1], ":", color="grey")
+    axes.set(xlabel=x, ylabel=y, title=title)
     return figure
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import jinja2
 
-from jaxlesion.reporting import figures, sections, tables, words
+from jaxlesion.reporting import figures, latex, sections, tables, tripod, words
+from jaxlesion.reporting.section import Section
 from jaxlesion.reporting.submission import write_csv
 from jaxlesion.runtime.files import replacing
 
@@ -21,12 +22,15 @@ def write_report(path: Callable[[str], Path], metrics: Entry, report_data: Seque
         with replacing(path(name)) as temporary:
             temporary.write_bytes(content)
 
-    def saved(section: sections.Section, folder: str = "report") -> dict[str, Any]:
+    def saved(section: Section, folder: str = "report") -> dict[str, Any]:
         for name, table in {**section.tables, **section.data}.items():
             write_csv(path(f"{folder}/{name}.csv"), table)
+        for name, table in section.tables.items():
+            write(f"{folder}/{name}.tex", latex.tabular(table).encode(errors="replace"))
         drawn = []
         for name, figure in section.figures.items():
             write(f"{folder}/{name}.svg", content := figures.svg(figure))
+            write(f"{folder}/{name}.pdf", figures.pdf(figure))
             width = round(100 * figure.get_figwidth())
             drawn.append({"name": name, "width": width, "data": base64.b64encode(content).decode()})
         shown = {name: tables.as_text(table) for name, table in section.tables.items()}
@@ -42,6 +46,8 @@ def write_report(path: Callable[[str], Path], metrics: Entry, report_data: Seque
             for split, own in zip(splits, report_data, strict=True)
         ]
         summary = saved(sections.over_splits(metrics)) if several and metrics["summary"] else None
+    methods = tripod.section(metrics)
+    write("report/methods.txt", f"{methods.text}\n".encode(errors="replace"))
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("jaxlesion.reporting", "."),
         autoescape=True,
@@ -52,8 +58,10 @@ def write_report(path: Callable[[str], Path], metrics: Entry, report_data: Seque
         leak=words.leak(splits),
         leaks=any(split["least_leak"] for split in splits),
         decided_by=words.DECISIONS[metrics["decision"]],
-        sizes=saved(sections.Section("", "", {"splits": tables.splits(splits)}))["tables"]["splits"],
+        sizes=saved(Section("", "", {"splits": tables.splits(splits)}))["tables"]["splits"],
         over_splits=summary,
         parts=parts,
+        small=words.small_classes(splits),
+        tripod=saved(methods),
     )
     write("report.html", page.encode(errors="replace"))

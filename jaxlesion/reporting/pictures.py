@@ -68,15 +68,19 @@ def localization(arrays: Arrays) -> Figure:
     return figure
 
 
+def heated(pixels: np.ndarray, heat: np.ndarray) -> np.ndarray:
+    """The image in grey, under a map whose values are in [0, 1]."""
+    colours = colormaps["inferno"](heat, bytes=True)[..., :3]
+    return (0.45 * pixels.mean(-1, keepdims=True) + 0.55 * colours).astype(np.uint8)
+
+
 def mistakes(arrays: Arrays, classes: Sequence[str]) -> Figure:
     rows = -(-len(arrays["pixels"]) // 4)
     figure = Figure((9.6, 1.8 * rows))
     for n, pixels in enumerate(arrays["pixels"]):
         truth, decided = (short(classes[arrays[key][n]]) for key in ("truth", "decided"))
-        grey = np.repeat(pixels.mean(-1, keepdims=True), 3, -1)
-        heated = 0.45 * grey + 0.55 * colormaps["inferno"](arrays["maps"][n], bytes=True)[..., :3]
         title = f"{short(arrays['image'][n])}\ntruly {truth}\n"
         title += f"called {decided}, p = {arrays['probability'][n]:.3f}"
         axes = figure.add_subplot(rows, 4, n + 1)
-        _show(axes, np.hstack([pixels, heated.astype(np.uint8)]), title, aspect=0.5)
+        _show(axes, np.hstack([pixels, heated(pixels, arrays["maps"][n])]), title, aspect=0.5)
     return figure

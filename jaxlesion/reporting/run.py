@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import pandas as pd
+
 from jaxlesion.reporting import tables, terminal, whale, words
 
 _SHIFTS = {
@@ -14,13 +16,7 @@ _SHIFTS = {
 def show(metrics: Mapping[str, Any]) -> None:
     data, protocol, splits = metrics["data"], metrics["protocol"], metrics["splits"]
     for split in splits:
-        label = f"Split {split['fold']}, by" if len(splits) > 1 else "Split by"
-        terminal.note(
-            f"{label} {protocol['split_by']}: {split['images']['test']:,} test images. The leak (the "
-            f"share of them whose lesion is also in training) is {words.leak([split])}.\n"
-            if split["images"]["test"]
-            else f"Trained on {split['images']['train']:,} images. There is no test part.\n"
-        )
+        terminal.note(f"{_design(split, protocol, len(splits))}\n")
         if "localization" in split:
             whale.localization(split["localization"])
         if "sweep" in split:
@@ -31,7 +27,9 @@ def show(metrics: Mapping[str, Any]) -> None:
             _steps(split, metrics["decision"])
             _methods(split, protocol)
             _confidence(split["calibration"], split["confidence"])
-        elif split["images"]["validation"] and split["training"]:
+            if "unknown_classes" in split:
+                _show_table("Classes that the model lacks", tables.unknown_classes(split["unknown_classes"]))
+        elif split["images"].get("validation") and split["training"]:
             _validation(split["training"])
         whale.choice(split["final"], protocol["rule"])
     if len(splits) > 1 and metrics["summary"]:
@@ -42,10 +40,32 @@ def show(metrics: Mapping[str, Any]) -> None:
             {name: row for name, row in metrics["summary"].items() if name not in other}, title=title
         )
         terminal.note("The splits share images, so the deviation is not a standard error.")
-    for note in data["notes"]:
+    for note in filter(None, [*data["notes"], words.small_classes(splits)]):
         terminal.note(note)
     terminal.note(f"Data: {data['name']}, {data['images']:,} images. {data['licence']}")
     terminal.note("For research, not diagnosis.")
+
+
+def _design(split: Mapping[str, Any], protocol: Mapping[str, Any], splits: int) -> str:
+    images, leak = split["images"], words.leak([split])
+    if protocol["design"] == "external":
+        return f"External validation of {', '.join(protocol['models'])} on {images['test']:,} images."
+    if not images["test"]:
+        return f"Trained on {images['train']:,} images. There is no test part."
+    if protocol["design"] == "cross-validation":
+        label = f"{protocol['splits']} pooled folds, by"
+    else:
+        label = f"Split {split['fold']}, by" if splits > 1 else "Split by"
+    return (
+        f"{label} {protocol['split_by']}: {images['test']:,} test images. The leak (the share of them whose "
+        f"lesion is also in training) is {leak}."
+    )
+
+
+def _show_table(title: str, table: pd.DataFrame) -> None:
+    headings, rows = tables.as_text(table)
+    headings = [heading.replace(" ", "\n") for heading in headings]
+    terminal.table(title, headings, [[" ".join(cell).strip() for cell in row] for row in rows])
 
 
 def _steps(split: Mapping[str, Any], decision: str) -> None:
@@ -73,7 +93,7 @@ def _methods(split: Mapping[str, Any], protocol: Mapping[str, Any]) -> None:
     terminal.per_class(
         methods[final], title=f"Classes, for {final} ({split['final']['method']}), by {decision}"
     )
-    if protocol["shifts"] != "none":
+    if protocol["shifts"] != "none" and "shifts" in split:
         terminal.note(
             f"shifted_ensemble {_SHIFTS[protocol['shifts']]}: {split['shifts']['mean']:.1f} of "
             f"{split['shifts']['lattice']} shifts an image, pooled by {protocol['pooling']}."
@@ -89,14 +109,13 @@ def _confidence(fitted: Mapping[str, Any], found: Mapping[str, Any]) -> None:
     if "threshold" in found:
         shown["A threshold for a chosen sensitivity"] = tables.threshold(fitted, found["threshold"])
     for title, table in shown.items():
-        headings, rows = tables.as_text(table)
-        headings = [heading.replace(" ", "\n") for heading in headings]
-        terminal.table(title, headings, [[" ".join(cell).strip() for cell in row] for row in rows])
-    terminal.note(
-        f"ECE: {found['probabilities']['error']:.3f} "
-        f"({found['uncalibrated']['error']:.3f} before calibration). "
-        f"Flagged as OOD: {found['unfamiliar']['share']:.1%} of the test images. {fitted['caveat']}\n"
-    )
+        _show_table(title, table)
+    text = f"ECE: {found['probabilities']['error']:.3f}"
+    if "uncalibrated" in found:
+        text += f" ({found['uncalibrated']['error']:.3f} before calibration)"
+    if "unfamiliar" in found:
+        text += f". Flagged as OOD: {found['unfamiliar']['share']:.1%} of the test images"
+    terminal.note(f"{text}. {fitted['caveat']}\n")
 
 
 def _validation(training: Mapping[str, Any]) -> None:

@@ -1,30 +1,18 @@
 """What the report says of one split, in order."""
 
-import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 from sklearn.metrics import roc_curve
 
-from jaxlesion.reporting import figures, pictures, tables, words
+from jaxlesion.reporting import clinical, figures, pictures, tables, words
+from jaxlesion.reporting.section import Section
 
 Entry = Mapping[str, Any]
 
 HEADLINE_METHODS = ("final", "unshifted_ensemble", "shifted_ensemble", "whale")
-
-
-@dataclasses.dataclass(frozen=True)
-class Section:
-    """Tables and figures are by file name. `data` are tables that are saved and not shown."""
-
-    title: str
-    text: str
-    tables: Mapping[str, pd.DataFrame] = dataclasses.field(default_factory=dict)
-    figures: Mapping[str, Figure] = dataclasses.field(default_factory=dict)
-    data: Mapping[str, pd.DataFrame] = dataclasses.field(default_factory=dict)
 
 
 def over_splits(metrics: Entry) -> Section:
@@ -50,10 +38,11 @@ def over_splits(metrics: Entry) -> Section:
 
 def of_split(split: Entry, protocol: Entry, report_data: Entry) -> Iterator[Section]:
     classes = split["calibration"]["classes"]
+    yield clinical.cohort(split["cohort"])
     if "methods" in split:
-        yield from _results(split, report_data)
-        yield _confidence(split["calibration"], split["confidence"])
-        yield _subgroups(split["subgroups"], split["methods"]["final"]["decision"])
+        yield from _results(split, protocol, report_data)
+        yield _confidence(split["calibration"], split["confidence"], protocol["design"])
+        yield from clinical.of_results(split)
     if split["training"]:
         yield _training(tables.training(split["training"]))
     if "sweep" in split:
@@ -94,7 +83,7 @@ def _training(table: pd.DataFrame) -> Section:
     )
 
 
-def _results(split: Entry, report_data: Entry) -> Iterator[Section]:
+def _results(split: Entry, protocol: Entry, report_data: Entry) -> Iterator[Section]:
     (results, finals), final = words.by_decision(split["methods"]), split["methods"]["final"]
     table, chosen, decision = tables.methods(results), split["final"], words.DECISIONS[final["decision"]]
     yield Section(
@@ -109,9 +98,10 @@ def _results(split: Entry, report_data: Entry) -> Iterator[Section]:
     drawn = {"methods": figures.forest(table, table["Method"], "Balanced accuracy")}
     if words.control(results):
         drawn["differences"] = figures.forest(table, table["Method"], difference, zero=True)
+    final_is = protocol["models"][0] if "models" in protocol else chosen["method"]
     yield Section(
         "Methods compared",
-        f"The final method is {chosen['method']}{f', chosen on validation images: {why}' if why else ''}. "
+        f"The final method is {final_is}{f', chosen on validation images: {why}' if why else ''}. "
         f"Each method is calibrated on its own, and scored by {decision}. "
         "Brackets hold 95% intervals, from a bootstrap over lesions. A method is shown to help only if the "
         "interval of its paired difference lies above zero.",
@@ -137,8 +127,8 @@ def _results(split: Entry, report_data: Entry) -> Iterator[Section]:
             false, true, _ = roc_curve(report_data["labels"] == k, report_data["probabilities"][:, k])
             points.append(pd.DataFrame({"Class": name, "1 - specificity": false, "Sensitivity": true}))
     bins = pd.concat(
-        pd.DataFrame(split["confidence"][key]["bins"]).assign(Probabilities=name)
-        for key, name in (("uncalibrated", "before"), ("probabilities", "calibrated"))
+        pd.DataFrame(own["bins"]).assign(Probabilities=name)
+        for name, own in reversed(tables.before_and_after(split["confidence"]).items())
     )
     roc = pd.concat(points) if points else pd.DataFrame(columns=["Class", "1 - specificity", "Sensitivity"])
     yield Section(
@@ -151,7 +141,7 @@ def _results(split: Entry, report_data: Entry) -> Iterator[Section]:
     )
 
 
-def _confidence(fitted: Entry, found: Entry) -> Section:
+def _confidence(fitted: Entry, found: Entry, design: str) -> Section:
     shown = {"sets": tables.sets(fitted, found["sets"])}
     text = (
         f"Sets aim to hold the true class {100 * fitted['coverage']:g}% of the time, in each class. They "
@@ -161,27 +151,19 @@ def _confidence(fitted: Entry, found: Entry) -> Section:
         if sum(fitted["lesions"])
         else ""
     )
-    text += f"{found['unfamiliar']['share']:.1%} of the test images were flagged as out of distribution."
+    text += {
+        "cross-validation": "Here each fold's were fitted on the other folds' lesions, and the temperature "
+        "and any threshold that are shown are the final model's, from all of them. ",
+        "external": "Those were the model's own, and none of this site's, so there is no guarantee here. ",
+    }.get(design, "")
+    if "unfamiliar" in found:
+        text += f"{found['unfamiliar']['share']:.1%} of the test images were flagged as out of distribution."
     if "threshold" in found:
         shown["threshold"] = tables.threshold(fitted, found["threshold"])
         text += (
             f" The second table calls an image {fitted['positive']} if that probability reaches a threshold."
         )
     return Section("Prediction sets", f"{text} {fitted['caveat']}".strip(), shown)
-
-
-def _subgroups(rows: list[Entry], decision: str) -> Section:
-    title = "By sex, age and site"
-    if not rows:
-        return Section(title, "The data gives no sex, age or site.")
-    table = tables.subgroups(rows, decision)
-    return Section(
-        title,
-        "Balanced accuracy averages the classes that a group has, so groups with different classes do not "
-        "compare.",
-        {"subgroups": table},
-        {"subgroups": figures.forest(table, table["By"] + ": " + table["Value"], "Balanced accuracy")},
-    )
 
 
 def _lattice(split: Entry, arrays: Entry, classes: list[str]) -> Section:

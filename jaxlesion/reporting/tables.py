@@ -24,18 +24,22 @@ _PER_CLASS = {
 }
 
 
-def _estimate(heading: str, value: float | None, interval: Sequence[float] | None) -> dict[str, Any]:
+def estimate(heading: str, value: float | None, interval: Sequence[float] | None) -> dict[str, Any]:
     low, high = interval or (None, None)
     return {heading: value, heading + LOW: low, heading + HIGH: high}
 
 
 def _estimates(values: Entry, intervals: Entry, headings: Mapping[str, str]) -> dict[str, Any]:
-    each = (_estimate(text, values[key], intervals[key]) for key, text in headings.items() if key in values)
+    each = (estimate(text, values[key], intervals[key]) for key, text in headings.items() if key in values)
     return {heading: value for estimate in each for heading, value in estimate.items()}
 
 
+def overall(result: Entry) -> dict[str, Any]:
+    return _estimates(result, result["intervals"], _OVERALL)
+
+
 def _share(heading: str, entry: Entry) -> dict[str, Any]:
-    return _estimate(heading, entry["share"], entry["interval"])
+    return estimate(heading, entry["share"], entry["interval"])
 
 
 def methods(results: Entry) -> pd.DataFrame:
@@ -43,16 +47,13 @@ def methods(results: Entry) -> pd.DataFrame:
         paired = own["difference"]
         heading = {"balanced_accuracy": f"Balanced accuracy less {paired['against']}'s"}
         difference = _estimates(paired, paired["intervals"], heading) if name != paired["against"] else {}
-        overall = _estimates(own, own["intervals"], _OVERALL)
-        return {"Method": name, "Decision": own["decision"], **overall, **difference}
+        return {"Method": name, "Decision": own["decision"], **overall(own), **difference}
 
     return pd.DataFrame([row(name, own) for name, own in results.items()])
 
 
 def decisions(results: Entry) -> pd.DataFrame:
-    return pd.DataFrame(
-        {"Decision": name} | _estimates(own, own["intervals"], _OVERALL) for name, own in results.items()
-    )
+    return pd.DataFrame({"Decision": name} | overall(own) for name, own in results.items())
 
 
 def per_class(result: Entry) -> pd.DataFrame:
@@ -104,6 +105,11 @@ def splits(entries: Sequence[Entry]) -> pd.DataFrame:
     )
 
 
+def before_and_after(confidence: Entry) -> dict[str, Entry]:
+    names = {"probabilities": "calibrated", "uncalibrated": "before"}
+    return {name: confidence[key] for key, name in names.items() if key in confidence}
+
+
 def probabilities(confidence: Entry) -> pd.DataFrame:
     return pd.DataFrame(
         {
@@ -112,7 +118,7 @@ def probabilities(confidence: Entry) -> pd.DataFrame:
             "Log loss": own["log_loss"],
             "Brier": own["brier"],
         }
-        for name, own in (("calibrated", confidence["probabilities"]), ("before", confidence["uncalibrated"]))
+        for name, own in before_and_after(confidence).items()
     )
 
 
@@ -146,12 +152,11 @@ def threshold(fitted: Entry, found: Entry) -> pd.DataFrame:
     return pd.DataFrame([row])
 
 
-def subgroups(rows: Sequence[Entry], decision: str) -> pd.DataFrame:
+def unknown_classes(entry: Entry) -> pd.DataFrame:
     return pd.DataFrame(
-        {key.capitalize(): row[key] for key in ("by", "value", "images", "lesions", "classes")}
-        | _estimates(row, row["intervals"], _OVERALL)
-        | {"Decision": decision}
-        for row in rows
+        {"Class": name, "Images": own["images"], "Flagged as OOD": own["unfamiliar"]}
+        | {f"Called {called}": count for called, count in own["called"].items()}
+        for name, own in entry.items()
     )
 
 
@@ -204,7 +209,7 @@ def as_text(table: pd.DataFrame) -> tuple[list[str], list[list[tuple[str, str]]]
 
     def interval(row: Entry, heading: str) -> str:
         low, high = (text(row.get(heading + end)) for end in (LOW, HIGH))
-        return f"[{low}, {high}]" if low else ""
+        return f"[{low or '-inf'}, {high or 'inf'}]" if low or high else ""
 
     headings = [heading for heading in table if not heading.endswith((LOW, HIGH))]
     return headings, [

@@ -5,6 +5,7 @@ from typing import Any
 
 Entry = Mapping[str, Any]
 
+FEWEST_LESIONS = 25
 DECISIONS = {
     "class": "class, the most probable class",
     "balanced_class": "balanced_class, the most probable class for its prevalence",
@@ -19,6 +20,17 @@ def leak(splits: Sequence[Entry]) -> str:
     if all(split["leak"] is not None for split in splits):
         return f"{least:.1%}"
     return f"not known, but at least {least:.1%}" if least >= 0.0005 else "not known"
+
+
+def small_classes(splits: Sequence[Entry]) -> str:
+    """A warning, if some class has too few test lesions in a split."""
+    results = [split["methods"]["final"]["per_class"] for split in splits if "methods" in split]
+    fewest = {name: min(own[name]["lesions"] for own in results) for name in next(iter(results), ())}
+    small = ", ".join(f"{name} ({count})" for name, count in fewest.items() if count < FEWEST_LESIONS)
+    return small and (
+        f"Too few test lesions to support a figure: {small}. With under {FEWEST_LESIONS}, a sensitivity can "
+        "be off by 0.2 or more. Balanced accuracy and the macro averages weigh such a class like any other."
+    )
 
 
 def control(methods: Entry) -> str | None:

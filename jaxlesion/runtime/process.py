@@ -3,12 +3,14 @@
 import ctypes
 import os
 import platform
+from collections.abc import Callable
 
 from jaxlesion.runtime.files import cache_dir
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_LARGE_GROWTH = 1 << 28
 
 
 def keep_freed_memory() -> None:
@@ -17,6 +19,9 @@ def keep_freed_memory() -> None:
     XLA's CPU runtime allocates its scratch memory anew in each call. By default glibc maps and unmaps such
     a block each time, and faulting its pages in again can cost as much as the arithmetic. Only the main
     arena can hold a block above 64 MB, hence the single arena.
+
+    Call it before importing NumPy or anything else that starts threads. The arenas that those have made are
+    handed on to XLA's threads, which then map their scratch memory in each call after all.
     """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
@@ -31,8 +36,23 @@ def return_freed_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
+def heap_keeper() -> Callable[[], None]:
+    """A function for each step of a loop. It gives the holes back whenever the heap has had to grow."""
+    if platform.libc_ver()[0] != "glibc":
+        return lambda: None
+    sbrk, end = ctypes.CDLL(None).sbrk, 0
+    sbrk.restype, sbrk.argtypes = ctypes.c_void_p, [ctypes.c_ssize_t]
+
+    def keep() -> None:
+        nonlocal end
+        if sbrk(0) > end + _LARGE_GROWTH:
+            return_freed_memory()
+            end = sbrk(0)
+
+    return keep
+
+
 def start() -> None:
-    keep_freed_memory()
     import jax
     from absl import logging
 

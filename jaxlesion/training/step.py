@@ -16,6 +16,7 @@ from jaxlesion.kernels.fusion import on_cpu
 from jaxlesion.kernels.products import compiler_options
 from jaxlesion.runtime.mesh import shardings
 from jaxlesion.runtime.precision import float32_jit
+from jaxlesion.runtime.process import heap_keeper
 
 Batch = dict[str, Any]
 # From the variables, a batch and the step's key to the loss and any collections that it updates.
@@ -67,8 +68,9 @@ def ahead(
         return
     own = jax.tree.map(jnp.array, variables)  # The step uses up its state.
     with ThreadPoolExecutor(1) as pool:
-        waiting = []
+        waiting, keep_heap = [], heap_keeper()
         for step, batch in enumerate(batches, done):
+            keep_heap()
             waiting.append(
                 pool.submit(
                     lambda *inputs: jax.block_until_ready(objective.prepared(*inputs)), key, own, batch, step

@@ -7,7 +7,7 @@ from jaxlesion.config.checks import checked
 from jaxlesion.config.loading import load_config
 from jaxlesion.data.catalog import read_catalog
 from jaxlesion.data.intake.files import find_images
-from jaxlesion.data.intake.metadata import read_metadata
+from jaxlesion.data.intake.metadata import METADATA, metadata_in, read_listing
 from jaxlesion.errors import InputError
 from jaxlesion.experiment.planning import plan
 
@@ -240,7 +240,7 @@ def test_metadata_is_read_as_typed_and_unread_ages_are_named(with_images, capsys
     folder = with_images(JPEGS, {"t.csv": table})
     for details in (
         read_catalog(folder).metadata,
-        read_metadata(folder / "t.csv", find_images([folder]), {}),
+        metadata_in(read_listing(folder / "t.csv", find_images([folder]), {}, METADATA), list("abc")),
     ):
         assert details.fillna({"age": -1, "site": ""}).to_numpy().tolist() == [
             [-1, "female", "lower leg"],

@@ -126,3 +126,17 @@ def test_a_leak_is_not_known_without_ids():
     catalog, parts = with_lesions(A=[2, 1, 1]), ["train", "test", "test", "validation"]
     for unknown, expected in [((), 0.5), (["A2-0"], 0.5), (["A1-0"], None), (["A0-0"], None)]:
         assert known_leak(dataclasses.replace(catalog, ungrouped=frozenset(unknown)), parts) == expected
+
+
+def test_fixed_test_rows_are_those_of_the_default_shares():
+    names = [f"{number}" for number in range(300)]
+    rows = pd.DataFrame({"image": names, "lesion": [name[:-1] + "x" * (int(name) % 3) for name in names]})
+    rows = rows.assign(group=rows["lesion"], label=["ab"[len(name) % 2] for name in rows["lesion"]])
+    catalog = Catalog("custom", ("a", "b"), rows, (), ())
+
+    def parts(*shares, **options):
+        return make_splits(catalog, seed=0, shares=shares, by="lesion", **options)["part"]
+
+    usual, fixed = parts(0.6, 0.1, 0.1, 0.2), parts(0.7, 0.05, 0.05, 0.2, fixed_test=True)
+    assert list(usual == "test") == list(fixed == "test") != list(parts(0.7, 0.05, 0.05, 0.2) == "test")
+    assert (fixed == "train").mean() == pytest.approx(0.7, abs=0.03)

@@ -215,3 +215,10 @@ def test_training_on_every_image_writes_a_submission(run, data, tmp_path, capsys
     others = draw_dataset(tmp_path / "others", lesions=60, size=48, seed=1).rglob("*.jpg")
     assert jaxlesion.load(tmp_path / "workdir").predict(sorted(others)).unfamiliar.mean() < 0.2
     assert "balanced_accuracy" not in json.loads((tmp_path / "workdir/metrics.json").read_text())
+
+
+def test_a_workdirs_own_config_repeats_its_run(workdir, monkeypatch):
+    before = (workdir / "metrics.json").read_bytes()
+    forbid(monkeypatch, "training", "views")
+    assert main([f"--config={workdir / 'config.json'}", f"--workdir={workdir}"]) == 0
+    assert (workdir / "metrics.json").read_bytes() == before

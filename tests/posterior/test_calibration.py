@@ -25,7 +25,9 @@ def drawn(random, count):
 
 def fitted(pooled, labels, adjustment=0.0):
     start = Decision(PRIOR, PREVALENCE, "balanced_accuracy", adjustment).uncalibrated()
-    return calibrate(start, pooled, labels, np.ones(len(labels)), coverage=0.9, positive=1, sensitivity=0.95)
+    return calibrate(
+        start, pooled, labels, np.ones(len(labels)), coverage=0.9, positives=[1], sensitivity=0.95
+    )
 
 
 @pytest.mark.parametrize("adjustment", [0, 0.5])

@@ -32,7 +32,7 @@ def clinic(arguments, data, tmp_path_factory):
         *(f"data.dir={folder / 'data'}", "members=tiny,tiny", "train.weights=random", "train.epochs=2"),
         *("train.learning_rate=5e-3", "train.frozen_stages=0", "shifting.rho=10", "report.enabled"),
         *("localize.enabled", "localize.network=tiny", "localize.stages=2", "localize.context=False"),
-        *("localize.steps=100", "evaluate.resamples=50"),
+        *("localize.steps=100", "evaluate.resamples=50", "split.pooled_below=0", "augment.crop=0"),
     ]
     flags = [*arguments, "--config=custom", *(f"--config.{setting}" for setting in settings)]
     assert main([*flags, f"--workdir={folder / 'data/run'}"]) == 0

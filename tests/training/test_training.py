@@ -293,3 +293,16 @@ def test_batches_that_are_prepared_ahead_train_alike(variables):
             state, loss = step(key, state, batch)
         losses.append(float(loss))
     assert losses[0] == pytest.approx(losses[1], rel=1e-4)
+
+
+def test_mixup_blends_images_and_labels_by_one_share(variables):
+    own = recipe(mixup=1.0)
+    minimised = objective(training_classifier(TINY, 2, own), variables, own, NOTHING, 1)
+    key, images = jax.random.key(0), np.broadcast_to(255 * LABELS[:8, None, None, None], (8, 32, 32, 3))
+    batch = minimised.prepare(variables, {"images": images, "labels": LABELS[:8]}, key)
+    white = np.where(LABELS[:8], batch["own"], 1 - batch["own"])
+    assert 0.1 < white.std() < 0.45
+    np.testing.assert_allclose(batch["maps"][:, 0, 0], TINY.normalised(255 * white[:, None]), atol=1e-5)
+    biased = weights.with_new_head(TINY, variables, 2, np.log([0.2, 0.8]))
+    wanted = -(white * np.log(0.8) + (1 - white) * np.log(0.2)).mean()
+    assert jax.jit(minimised.loss)(biased, batch, key)[0] == pytest.approx(wanted, 1e-5)

@@ -81,6 +81,11 @@ def is_diagnosis(words: str) -> bool:
     return term(words) in _DIAGNOSES
 
 
+def meaning(name: str) -> str:
+    """The same for `MEL` and `melanoma`. Any other name stands for itself."""
+    return _SYNONYMS.get(term(name), name)
+
+
 def synonyms(names: Iterable[str]) -> list[str]:
     """The first of these that are names of one diagnosis, such as `MEL` and `melanoma`."""
     meanings = {name: _SYNONYMS[term(name)] for name in names if term(name) in _SYNONYMS}

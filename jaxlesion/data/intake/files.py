@@ -20,8 +20,10 @@ from jaxlesion.runtime.progress import say
 
 # What a mask adds to its image's name. PH2's are `IMD003_lesion.bmp`.
 MASK_ENDING = re.compile(r"([-_ .](segmentation|seg|mask)|(?<=IMD\d{3})_lesion)(?=\.\w+$)", re.IGNORECASE)
+HEAT_MAP_ENDING = "_heat_map"
 _OVERLAY = re.compile(
-    r"([-_ .](segmentation_outline|superpixels?|attribute_\w+)|^IMD\d{3}_R\d+\w*)\.\w+$", re.IGNORECASE
+    rf"({HEAT_MAP_ENDING}|[-_ .](segmentation_outline|superpixels?|attribute_\w+)|^IMD\d{{3}}_R\d+\w*)\.\w+$",
+    re.IGNORECASE,
 )
 _MASK_FOLDER = re.compile(
     r"((lesion|binary|segmentation|gt|train|val|test)[-_ ]?)?(mask|segmentation|superpixel)s?", re.IGNORECASE

@@ -3,12 +3,16 @@
 import dataclasses
 from collections.abc import Sequence
 
+from jaxlesion.data.intake.class_map import ClassMap
 from jaxlesion.data.intake.columns import Named
 
 
 @dataclasses.dataclass(frozen=True)
 class Options:
-    """The config's `columns` and `split.given`, and its `data` settings of these names: docs/configs.md."""
+    """The config's `columns` and `split.given`, and its `data` settings of these names: docs/configs.md.
+
+    `kept` names further columns that the catalog is to hold.
+    """
 
     columns: Named = dataclasses.field(default_factory=dict)
     given_split: bool = True
@@ -18,3 +22,5 @@ class Options:
     filter: str = ""
     ignore: Sequence[str] = ()
     class_level: int = 0
+    class_map: ClassMap = ""
+    kept: Sequence[str] = ()

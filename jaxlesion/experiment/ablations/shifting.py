@@ -38,16 +38,14 @@ def variants(subset: Subset) -> dict[str, np.ndarray]:
     return pooled
 
 
+def shifts_used(ensemble: ShiftEnsemble, shifts: np.ndarray) -> dict[str, Any]:
+    return {"lattice": len(ensemble.offsets), "mean": shifts.mean(), "most": int(shifts.max())}
+
+
 def on_test(test: Subset) -> dict[str, Any]:
     """The fields `shifts` and `partitions` of a split's metrics."""
-    shifts = test.model.ensemble.outputs(test).shifts
-    found: dict[str, Any] = {
-        "shifts": {
-            "lattice": len(test.model.ensemble.offsets),
-            "mean": shifts.mean(),
-            "most": int(shifts.max()),
-        }
-    }
+    ensemble = test.model.ensemble
+    found: dict[str, Any] = {"shifts": shifts_used(ensemble, ensemble.outputs(test).shifts)}
     if test.config.shifting.table:
         found["partitions"] = {f"shifted_ensemble_{own}": _partitions(test, own) for own in POOLINGS}
     return found

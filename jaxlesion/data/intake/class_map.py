@@ -1,0 +1,50 @@
+"""Which classes are one: by their names, or by `data.class_map`."""
+
+from collections.abc import Mapping, Sequence
+
+from jaxlesion.data.intake.classes import class_key
+from jaxlesion.data.intake.diagnoses import HAM_TERMS, meaning, term
+from jaxlesion.errors import InputError
+
+ClassMap = str | Mapping[str, str]
+_REST = "*"
+
+
+def matching(name: str, classes: Sequence[str]) -> str | None:
+    """The class of that name, or of another name for that diagnosis, or HAM10000's class that holds it."""
+    for key in (class_key, meaning):
+        if found := [own for own in classes if key(own) == key(name)]:
+            return found[0]
+    return own if (own := HAM_TERMS.get(term(name))) in classes else None
+
+
+def renaming(given: ClassMap, classes: Sequence[str], *, strict: bool = True) -> dict[str, str]:
+    """Each class's new name. One that the map does not name keeps its own, unless the map has `*`.
+
+    >>> renaming("mel|BCC=malignant; *=benign", ["MEL", "NV", "BCC"])
+    {'MEL': 'malignant', 'NV': 'benign', 'BCC': 'malignant'}
+    """
+    named: dict[str, str] = {}
+    spelled: dict[str, str] = {}
+    for olds, new in _pairs(given):
+        new = spelled.setdefault(class_key(new), new)
+        for old in map(str.strip, olds.split("|")):
+            found = [own for own in classes if matching(own, [old])] if old != _REST else [old]
+            if strict and not found:
+                raise InputError(
+                    f"config.data.class_map names {old!r}. The classes are {', '.join(classes)}."
+                )
+            for own in found:
+                if named.setdefault(own, new) != new:
+                    raise InputError(f"config.data.class_map makes {own} both {named[own]} and {new}.")
+    return {own: named.get(own) or spelled.get(class_key(own)) or named.get(_REST, own) for own in classes}
+
+
+def _pairs(given: ClassMap) -> list[tuple[str, str]]:
+    if isinstance(given, str):
+        pairs = [part.rpartition("=")[::2] for part in given.split(";") if part.strip()]
+    else:
+        pairs = list(given.items())
+    if not all(old.strip() and new.strip() and "|" not in new for old, new in pairs):
+        raise InputError(f'config.data.class_map is {given!r}. Write it like "MEL|BCC=malignant; *=benign".')
+    return [(old, new.strip()) for old, new in pairs]

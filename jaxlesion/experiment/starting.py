@@ -1,0 +1,142 @@
+"""What a member starts from: published weights, or a jaxlesion model whose images then never test it."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from jaxlesion.backbones import weights
+from jaxlesion.backbones.backbone import Backbone, Variables
+from jaxlesion.config.schema import Config
+from jaxlesion.data.cache.prepared import prepare
+from jaxlesion.data.catalog import Catalog
+from jaxlesion.data.hashes import among, perceptual_hashes
+from jaxlesion.data.intake.class_map import matching
+from jaxlesion.errors import InputError
+from jaxlesion.model import file
+from jaxlesion.model.model import Model
+from jaxlesion.model.scorer import BLOCK_IMAGES
+from jaxlesion.runtime import plugins
+from jaxlesion.runtime.buckets import is_remote
+from jaxlesion.runtime.progress import say
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class StartingModel:
+    """`members` are those of its first split, by network, and `trained` has the hashes of its images."""
+
+    members: dict[str, Variables]
+    sizes: dict[str, int]
+    classes: list[str]
+    prior: np.ndarray
+    licence: str
+    trained: np.ndarray
+
+
+def model_at(source: str) -> StartingModel | None:
+    """None if `train.weights` is not a workdir, an export or a model's file."""
+    if source in (*weights.PRETRAINED, "random"):
+        return None
+    if is_remote(source):
+        return _read(source, 0)
+    path = Path(source).expanduser()
+    if not (path.is_dir() or file.is_model(path)):
+        return None
+    own = path / file.MODEL_FILE if path.is_dir() else path
+    return _read(str(path.resolve()), own.stat().st_mtime_ns if own.exists() else 0)
+
+
+@functools.lru_cache(2)
+def _read(source: str, _: int) -> StartingModel:
+    _file, tree, fields = file.read(source)
+    first = {own["network"]: name for name, own in reversed(fields["members"].items())}
+    names = {own["network"]: first[own["network"]] for own in fields["members"].values()}
+    return StartingModel(
+        {network: tree["0"]["members"][name] for network, name in names.items()},
+        {network: fields["members"][name]["size"] for network, name in names.items()},
+        fields["classes"],
+        np.array(fields["decision"]["prior"]),
+        fields["licence"],
+        tree["0"]["trained"],
+    )
+
+
+def implied_settings(source: str, with_sizes: bool) -> dict[str, str]:
+    """As typed: the members of a model. A user's own network is left out, since that would run its code."""
+    model = model_at(source)
+    sizes = (
+        {name: own for name, own in model.sizes.items() if not plugins.is_reference(name)} if model else {}
+    )
+    if not sizes:
+        return {}
+    return {"members": ",".join(sizes), **({"train.size": repr(sizes)} if with_sizes else {})}
+
+
+def variables(backbone: Backbone, source: str) -> Variables | None:
+    """None for random ones."""
+    if not (model := model_at(source)):
+        return weights.starting(backbone, source)
+    if backbone.name not in model.members:
+        raise InputError(
+            f"config.train.weights is {source}, which has no {backbone.name}. "
+            f"Set --config.members={','.join(model.members)}."
+        )
+    return model.members[backbone.name]
+
+
+def with_head(
+    backbone: Backbone, start: Variables, source: str, classes: Sequence[str], prior: np.ndarray
+) -> Variables:
+    """A model's own head if it has all the classes, or else a new one. Either expects them as in `prior`."""
+    model = model_at(source)
+    known = [matching(name, model.classes) if model else None for name in classes]
+    if not model or None in known or len(set(known)) < len(known):
+        return weights.with_new_head(backbone, start, len(classes), np.log(prior))
+    head, columns = start["params"]["head"], [model.classes.index(str(name)) for name in known]
+    bias = head["bias"][columns] + np.log(prior / model.prior[columns], dtype=np.float32)
+    return {
+        **start,
+        "params": {**start["params"], "head": {"kernel": head["kernel"][:, columns], "bias": bias}},
+    }
+
+
+def _models(config: Config) -> dict[str, StartingModel]:
+    sources = dict.fromkeys(config.train[network].weights for network in config.members)
+    return {source: model for source in sources if (model := model_at(source))}
+
+
+def kept_from_tests(config: Config, catalog: Catalog, splits: pd.DataFrame) -> tuple[Catalog, pd.DataFrame]:
+    """Each group with an image that a starting model learnt from is trained on, in every split."""
+    if not (models := _models(config)):
+        return catalog, splits
+    images, rows = prepare(catalog, config.data.size, config.data.prepared), np.arange(len(catalog.rows))
+    blocks = np.split(rows, range(BLOCK_IMAGES, len(rows), BLOCK_IMAGES))
+    hashes = np.concatenate([perceptual_hashes(images[own]) for own in blocks])
+    seen = np.any([among(hashes, model.trained) for model in models.values()], 0)
+    seen = catalog.rows["group"].isin(catalog.rows["group"][seen]).to_numpy()
+    terms = " ".join(dict.fromkeys(model.licence for model in models.values()))
+    notes = [f"Training starts from {', '.join(Path(own).name for own in models)}. Its data's terms: {terms}"]
+    moved = splits.assign(part=splits["part"].mask(np.resize(seen, len(splits)), "train"))
+    if seen.any():
+        notes.append(
+            f"That model learnt from {seen.sum():,} of these images, or from their lesions or patients. "
+            "They are used for training alone."
+        )
+    held_out = [own[own["part"] != "train"][["fold", "part"]].value_counts() for own in (splits, moved)]
+    if len(held_out[1]) < len(held_out[0]):
+        raise InputError(
+            f"{notes[-1]} That leaves too few to hold out. Start from --config.train.weights=imagenet."
+        )
+    for note in notes:
+        say(note)
+    if terms != catalog.licence:
+        catalog = dataclasses.replace(catalog, terms=f"{catalog.licence} The starting model's data: {terms}")
+    return dataclasses.replace(catalog, notes=(*catalog.notes, *notes)), moved
+
+
+def remembering(config: Config, model: Model) -> Model:
+    """With the images of any starting model among those that it was trained on."""
+    return model.having_seen(*(own.trained for own in _models(config).values()))
