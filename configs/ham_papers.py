@@ -12,9 +12,10 @@ import jaxlesion
 
 def get_config() -> ConfigDict:
     config = jaxlesion.load_config("ham_quick")
+    config.members = ("mobilenet_v2", "resnet18")
     config.data.size = 96
     config.split.shares = (0.7, 0.1, 0.0, 0.2)
-    config.train.epochs = {"mobilenet_v2": 3, "resnet18": 2, "*": 2}
+    config.train.update(size=0, epochs={"mobilenet_v2": 3, "*": 2})
     config.localize.steps = 800
     # Paper A's reach, as a share of the image.
     config.shifting.update(rho=10, stride=1, flips_and_rotations=False)

@@ -3,7 +3,7 @@
     python -m jaxlesion.main --config=configs/isic2018.py --config.submit.dir=IMAGES [--config.data.dir=DIR]
 
 Writes `submission.csv` into the workdir. Every image is trained on, so the run scores and calibrates nothing:
-`ham.py` measures the recipe. Training takes 1.7 times as long as there.
+`ham.py` measures the recipe. Training takes 1.4 times as long as there.
 """
 
 from ml_collections import ConfigDict

@@ -100,6 +100,7 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument(
             "--force", action="store_true", help="also replace files that are not as we wrote them"
         )
+    export.add_argument("--format", choices=("jax", "onnx"), default="jax", help="of the program")
     segment.add_argument("--outlines", action="store_true", help="also draw each outline on its image")
 
     score = command("score", "Score predictions against the truth.", json=True)

@@ -20,6 +20,9 @@ if ! cmp -s "$root/pyproject.toml" "$stamp"; then
   # uv installs these packages in seconds, where pip takes minutes.
   "$venv/bin/python" -m pip install --quiet uv >&2
   "$venv/bin/python" -m uv pip install --quiet --compile-bytecode --python "$venv/bin/python" --editable "${root}[$extras]" >&2
+  if [[ $extras =~ test|onnx ]]; then
+    "$venv/bin/python" -m uv pip install --quiet --python "$venv/bin/python" --no-deps jax2onnx >&2
+  fi
   cp "$root/pyproject.toml" "$stamp"
 fi
 exec "$venv/bin/python" "$@"

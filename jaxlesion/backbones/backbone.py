@@ -128,18 +128,6 @@ class Backbone:
         with plain_xla():  # The quickest to trace, and the outputs are not used.
             return _as_stored(self.module.init(key, jnp.zeros((1, self.size, self.size, 3)), False))
 
-    def apply(
-        self,
-        variables: Variables,
-        images: jax.Array,
-        train: bool = False,
-        dtype: Any = jnp.float32,
-        **options: Any,
-    ) -> tuple[jax.Array, Variables]:
-        """The module's float32 features for pixels in [0, 255], and the collections that may have changed."""
-        features, updated = self.run(variables, self.normalised(images, dtype), train, **options)
-        return jnp.asarray(features, jnp.float32), updated
-
     def normalised(self, images: jax.Array, dtype: Any = jnp.float32) -> jax.Array:
         mean, std = (255 * np.asarray(values, np.float32) for values in (self.mean, self.std))
         return ((images - mean) * (1 / std)).astype(dtype)
@@ -151,9 +139,9 @@ class Backbone:
         output, updated = self.module.apply(own, x, train, mutable=mutable, **options)
         return output, _as_stored(updated)
 
-    def features(self, variables: Variables, images: jax.Array) -> jax.Array:
-        """`[B, D]`, for pixels in [0, 255], `[B, H, W, 3]`."""
-        return self.apply(variables, images)[0]
+    def features(self, variables: Variables, images: jax.Array, dtype: Any = jnp.float32) -> jax.Array:
+        """float32 `[B, D]`, for pixels in [0, 255], `[B, H, W, 3]`."""
+        return jnp.asarray(self.run(variables, self.normalised(images, dtype), False)[0], jnp.float32)
 
     def maps(self, variables: Variables, images: jax.Array, stages: int | None = None) -> list[jax.Array]:
         """The maps, each `[B, h, w, C]`, of the first `stages` stages. The later stages are not run."""
@@ -168,7 +156,7 @@ class Backbone:
             return output
 
         with contextlib.suppress(_FarEnough), around_stages(record):
-            self.apply(variables, images)
+            self.features(variables, images)
         return list(found.values())
 
     def _after(self, stages: int | None) -> tuple[str, ...]:

@@ -91,7 +91,7 @@ class Classifier:
 
     def logits(self, variables: Variables, images: jax.Array) -> jax.Array:
         with narrow_products(self.narrow):
-            return self._head(variables, self.backbone.apply(variables, images, dtype=self.dtype)[0])
+            return self._head(variables, self.backbone.features(variables, images, self.dtype))
 
     def train(self, variables: Variables, images: jax.Array, key: jax.Array) -> tuple[jax.Array, Variables]:
         """The logits in training, and every collection but the parameters, as this batch leaves it."""

@@ -11,9 +11,10 @@ from jaxlesion.runtime.files import require_writable, write_json
 from jaxlesion.runtime.outputs import Outputs
 from jaxlesion.runtime.progress import say
 
-WEIGHTS, CARD, PROGRAM = "model.safetensors", "model.json", "predictor.jaxexport"
+WEIGHTS, CARD = "model.safetensors", "model.json"
+PROGRAMS = {"jax": "predictor.jaxexport", "onnx": "model.onnx"}
 _KIND = "jaxlesion model"
-# The serialized program is one flatbuffer, which holds at most 2 GB.
+# The serialized program is one flatbuffer or protocol buffer, which holds at most 2 GB.
 _MOST_BYTES = 1_900_000_000
 
 
@@ -23,15 +24,17 @@ def export(
     output: Path,
     shifts: str | None,
     method: str | None,
+    format: str = "jax",
     backbones: Sequence[str] = (),
     force: bool = False,
 ) -> int:
     output, outputs = output.expanduser(), Outputs(force)
     require_writable(output)
-    outputs.check(output / name for name in (WEIGHTS, CARD, PROGRAM))
+    outputs.check(output / name for name in (WEIGHTS, CARD, PROGRAMS[format]))
     fitted = open_model(model, backbones, shifts, method)
     from jaxlesion.model import file as model_file
-    from jaxlesion.model.export import export_predictor
+    from jaxlesion.model.export import serialized
+    from jaxlesion.model.onnx import serialized_onnx
     from jaxlesion.runtime.tensors import fingerprint
 
     def holds_the_same() -> bool:
@@ -45,24 +48,28 @@ def export(
             f"{output} holds another model, which this command would overwrite. "
             "Name another --output, or give --force."
         )
-    exported = export_predictor(fitted)
+    content, described = (serialized_onnx if format == "onnx" else serialized)(fitted)
     with stopping.deferred(), outputs.writing() as stage:
-        card, weights, program = (stage(output / name) for name in (CARD, WEIGHTS, PROGRAM))
+        card, weights, program = (stage(output / name) for name in (CARD, WEIGHTS, PROGRAMS[format]))
         model_file.save(fitted, weights)
         if weights.stat().st_size > _MOST_BYTES:
             raise InputError(
                 f"{model} is too large for one exported program. Export a run with fewer splits."
             )
-        program.write_bytes(exported.serialize())
-        write_json(card, {"kind": _KIND, **model_file.describe(fitted), **_usage(fitted.sizes, exported)})
-    say(f"Wrote {CARD}, {WEIGHTS} and {PROGRAM} to {output}. Data: {fitted.licence}")
+        program.write_bytes(content)
+        write_json(
+            card,
+            {
+                "kind": _KIND,
+                **model_file.describe(fitted),
+                **_usage(fitted.sizes, {"file": PROGRAMS[format], **described}),
+            },
+        )
+    say(f"Wrote {CARD}, {WEIGHTS} and {PROGRAMS[format]} to {output}. Data: {fitted.licence}")
     return 0
 
 
-def _usage(sizes: tuple[int, ...], exported: Any) -> dict[str, Any]:
-    import jax
-
-    outputs = jax.tree.unflatten(exported.out_tree, exported.out_avals)
+def _usage(sizes: tuple[int, ...], predictor: dict[str, Any]) -> dict[str, Any]:
     return {
         "purpose": "Research. This is not a diagnostic device.",
         "preprocessing": {
@@ -73,11 +80,5 @@ def _usage(sizes: tuple[int, ...], exported: Any) -> dict[str, Any]:
                 "Pass uint8 values from 0 to 255. Scaling and any cropping are part of the predictor.",
             ],
         },
-        "predictor": {
-            "file": PROGRAM,
-            "jax": jax.__version__,
-            "platforms": exported.platforms,
-            "inputs": [value.str_short() for value in exported.in_avals],
-            "outputs": {name: value.str_short() for name, value in outputs.items()},
-        },
+        "predictor": predictor,
     }

@@ -9,7 +9,7 @@ from typing import Any
 import pydantic
 from ml_collections import ConfigDict
 
-from jaxlesion.config.schema import RENAMED, SECTIONS, SETTINGS, SHIFT_MODES, Config, Recipe
+from jaxlesion.config.schema import RENAMED, SECTIONS, SETTINGS, SHIFT_MODES, Config, Recipe, member_names
 from jaxlesion.errors import InputError, some
 from jaxlesion.runtime import plugins
 
@@ -36,13 +36,17 @@ def checked(config: ConfigDict) -> Config:
     def section(name: str) -> dict[str, Any]:
         return {key.partition(".")[2]: own for key, own in values.items() if key.startswith(f"{name}.")}
 
-    train = {
-        network: Recipe(**{name: _for_network(values, f"train.{name}", network) for name in section("train")})
-        for network in values["members"]
-    }
+    def recipe(network: str, member: str) -> Recipe:
+        return Recipe(
+            **{key: _for_network(values, f"train.{key}", network, member) for key in section("train")}
+        )
+
+    named = member_names(values["members"])
+    train = {network: recipe(network, "") for network in values["members"]}
+    train |= {name: recipe(network, name) for name, network in named.items() if name not in train}
     if (stem := values["localize.network"]) not in train:
         # A file that is given for all members is theirs alone.
-        given = _for_network(values, "train.weights", stem, otherwise="imagenet")
+        given = _for_network(values, "train.weights", stem, "", otherwise="imagenet")
         own = given == "random" or (
             isinstance(values["train.weights"], dict) and stem in values["train.weights"]
         )
@@ -97,11 +101,14 @@ def fits(network: str, pattern: str) -> bool:
     return any(fnmatch.fnmatchcase(network, own) for own in pattern.split("|"))
 
 
-def _for_network(values: Mapping[str, Any], key: str, network: str, otherwise: Any = None) -> Any:
-    """A dict's keys are networks, or patterns such as `timm/vit_*`, of which the first that fits counts."""
+def _for_network(
+    values: Mapping[str, Any], key: str, network: str, member: str, otherwise: Any = None
+) -> Any:
+    """A dict's keys are members, networks, or patterns such as `timm/vit_*`. The first that fits counts."""
     if not isinstance(each := values[key], dict):
         return each
-    exact = [name for name in (network, plugins.short_name(network)) if name in each]
+    numbered = [member] * (member != (short := plugins.short_name(network)))
+    exact = [name for name in (*numbered, network, short) if name in each]
     fitting = exact or [name for name in each if fits(network, name)]
     if not fitting and otherwise is None:
         raise InputError(
@@ -114,8 +121,8 @@ def _for_network(values: Mapping[str, Any], key: str, network: str, otherwise: A
 def _check_together(values: Mapping[str, Any]) -> None:
     """A setting that asks for a stage's result is not silently ignored when that stage is off."""
     train = {
-        network: {key: _for_network(values, key, network) for key in filter(is_per_network, values)}
-        for network in values["members"]
+        name: {key: _for_network(values, key, network, name) for key in filter(is_per_network, values)}
+        for name, network in member_names(values["members"]).items()
     }
     methods = {*values["methods"], *["whale"] * values["whale.enabled"]}
     if not methods:

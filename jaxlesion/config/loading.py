@@ -11,9 +11,8 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jaxlesion.config.checks import checked_values, fits, flat, is_per_network
-from jaxlesion.config.schema import RENAMED, SECTIONS, SETTINGS
+from jaxlesion.config.schema import RENAMED, SECTIONS, SETTINGS, member_names
 from jaxlesion.errors import InputError
-from jaxlesion.runtime import plugins
 from jaxlesion.runtime.files import read_json
 
 _PACKAGE = Path(__file__).parents[1]
@@ -40,11 +39,10 @@ def load_config(
         else:
             values[key] = _parsed(key, text)
     values = checked_values(values)
-    networks = (*values["members"], values["localize.network"])
+    members, stem = values["members"], values["localize.network"]
+    networks = (*members, *[stem] * (stem not in members))
     for key, network in named.items():
-        if network not in map(plugins.short_name, networks) and not any(
-            fits(own, network) for own in networks
-        ):
+        if network not in member_names(networks) and not any(fits(own, network) for own in networks):
             raise InputError(f"config.{key} is for no member. They are {', '.join(values['members'])}.")
     return nested(values)
 

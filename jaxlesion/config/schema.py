@@ -8,6 +8,8 @@ from typing import Annotated, Any, Literal
 # pydantic reads these bounds, and takes ten times as long to import.
 from annotated_types import Interval, MinLen
 
+from jaxlesion.runtime import plugins
+
 ShiftMode = Literal["adaptive", "all", "none"]
 SHIFT_MODES = typing.get_args(ShiftMode)
 POOLED_FOLDS = 5
@@ -197,9 +199,16 @@ class Evaluate:
     resamples: Annotated[int, Interval(ge=0, le=100_000)] = 2000
 
 
+def member_names(networks: Names) -> dict[str, str]:
+    """Each member's network, by the member's name: the network's own, numbered from its second use."""
+    names = list(map(plugins.short_name, networks))
+    uses = (names[: position + 1].count(name) for position, name in enumerate(names))
+    return {f"{a}_{use}" if use > 1 else a: b for a, use, b in zip(names, uses, networks, strict=True)}
+
+
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Config:
-    """A checked config. `train` is by network, and `settings` has everything as it goes into JSON."""
+    """A checked config. `train` is by member and by network, and `settings` has everything, for JSON."""
 
     seed: Seed = 0
     members: Annotated[Names, MinLen(1)] = ("mobilenet_v2", "resnet18")
@@ -222,6 +231,11 @@ class Config:
     @property
     def fitted_methods(self) -> Names:
         return tuple(dict.fromkeys((*self.methods, *["whale"] * self.whale.enabled)))
+
+    @property
+    def recipes(self) -> dict[str, Recipe]:
+        """By member."""
+        return {name: self.train[name] for name in member_names(self.members)}
 
     @property
     def needs_validation(self) -> bool:

@@ -286,7 +286,7 @@ def survey(folder: Path, options: Options) -> tuple[Catalog, list[str]]:
     )
     try:
         catalog = dataclasses.replace(catalog, kept=gather_columns(truth.listings, options.kept))
-        catalog = catalog.relabelled(renaming(options.class_map, catalog.classes))
+        catalog = catalog.relabelled(renaming(options.class_map, [*catalog.classes, *options.known]))
         return _chosen_classes(catalog, options.classes), found.problems
     except InputError as error:
         return catalog, [*found.problems, str(error)]

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import hashlib
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -49,8 +49,8 @@ def needs_download(config: Config) -> bool:
     return not config.data.dir and config.data.name in REMOTES
 
 
-def open_catalog(config: Config) -> tuple[Catalog, list[str]]:
-    """With the problems that bar training on it."""
+def open_catalog(config: Config, known: Sequence[str] = ()) -> tuple[Catalog, list[str]]:
+    """With the problems that bar training on it. `known` are the classes of any finished model."""
     data = config.data
     if needs_download(config):
         folder = download.fetch(data.name)
@@ -68,7 +68,7 @@ def open_catalog(config: Config) -> tuple[Catalog, list[str]]:
     if evaluate.readers:  # Their diagnoses are not to be taken for labels.
         named["ignore"] = [*named.get("ignore", ()), *evaluate.readers]
     kept = [name for name in (*evaluate.subgroups, *evaluate.readers) if name not in METADATA]
-    catalog, problems = survey(folder, Options(named, config.split.given, kept=kept, **options))
+    catalog, problems = survey(folder, Options(named, config.split.given, kept=kept, known=known, **options))
     return dataclasses.replace(
         catalog.with_readers(evaluate.readers, data.class_map), terms=data.licence
     ), problems

@@ -49,7 +49,7 @@ def check(config: Config, workdir: str) -> None:
 
 def _check_lattice(config: Config, section: str, rho: float, stride: int) -> None:
     offsets, members = lattice(rho, stride, config.shifting.shape), len(config.members)
-    size = min(config.train[network].size or config.data.size for network in config.members)
+    size = min(recipe.size or config.data.size for recipe in config.recipes.values())
     if len(offsets) < members:
         raise InputError(
             f"config.{section}: rho={rho:g} and stride={stride} give {len(offsets)} shifts, and each of "

@@ -129,7 +129,7 @@ def write_results(
 
 def _protocol(config: Config, catalog: Catalog, model: Model, splits: int) -> dict[str, Any]:
     pooled = is_pooled(config, catalog)
-    recipes = {name: vars(config.train[network]) for name, network in model.networks.items()}
+    recipes = {name: vars(recipe) for name, recipe in config.recipes.items()}
     return {
         "design": "cross-validation" if pooled else "hold-out",
         "splits": splits - pooled,

@@ -70,14 +70,14 @@ def open_site(models: Sequence[Model], folder: str | os.PathLike[str], settings:
         if section in SECTIONS
     }
     config = dataclasses.replace(config, settings={section: own for section, own in used.items() if own})
-    data = dataclasses.replace(config.data, dir=os.fspath(folder), class_map="")
+    data = dataclasses.replace(config.data, dir=os.fspath(folder))
     split = dataclasses.replace(config.split, given=False)
-    catalog, problems = dataset.open_catalog(dataclasses.replace(config, data=data, split=split))
+    theirs = list(dict.fromkeys(name for model in models for name in model.classes))
+    catalog, problems = dataset.open_catalog(dataclasses.replace(config, data=data, split=split), theirs)
     if problems:
         raise InputError(problems[0])
 
-    theirs = [name for model in models for name in model.classes]
-    names = renaming(config.data.class_map, list(dict.fromkeys([*theirs, *catalog.classes])))
+    names = renaming(config.data.class_map, theirs, strict=False)
     first = [names[own] for own in models[0].classes]
     classes = models[0].classes if tuple(first) == models[0].classes else in_order(first)
     names = {own: matching(new, classes) or new for own, new in names.items()}
@@ -86,12 +86,12 @@ def open_site(models: Sequence[Model], folder: str | os.PathLike[str], settings:
         raise InputError(
             f"The models' classes are {each}. They must be the same two or more: see --config.data.class_map."
         )
-    if not {names[own] for own in catalog.classes} & set(classes):
+    catalog = catalog.relabelled({own: matching(own, classes) or own for own in catalog.classes})
+    if not set(catalog.classes) & set(classes):
         raise InputError(
             f"{folder} has the classes {', '.join(catalog.classes)}, and the model has {', '.join(classes)}. "
             'Say which are the same, as in --config.data.class_map="MEL|BCC|AKIEC=malignant; *=benign".'
         )
-    catalog = catalog.relabelled(names).with_readers(config.evaluate.readers, config.data.class_map)
     for remark in catalog.remarks:
         say(remark)
     positives = positive_classes(config.confidence.positive, classes)

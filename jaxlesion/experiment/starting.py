@@ -104,7 +104,7 @@ def with_head(
 
 
 def _models(config: Config) -> dict[str, StartingModel]:
-    sources = dict.fromkeys(config.train[network].weights for network in config.members)
+    sources = dict.fromkeys(recipe.weights for recipe in config.recipes.values())
     return {source: model for source in sources if (model := model_at(source))}
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxlesion.backbones import catalog, weights
 from jaxlesion.backbones.backbone import Variables
-from jaxlesion.config.schema import Config, Recipe
+from jaxlesion.config.schema import Config, Recipe, member_names
 from jaxlesion.errors import InputError
 from jaxlesion.experiment import starting
 from jaxlesion.experiment.dataset import Fold
@@ -45,15 +45,13 @@ class Planned:
 
 def plan(config: Config) -> list[Planned]:
     """With crops, each is named `<name>_crop`, and any controls on whole images follow them."""
-    names, planned = list(map(plugins.short_name, config.members)), []
-    for position, (name, network) in enumerate(zip(names, config.members, strict=True)):
-        recipe, use = config.train[network], names[: position + 1].count(name)
+    planned = []
+    for name, network in member_names(config.members).items():
+        recipe = config.train[name]
         backbone = find_backbone(network, download=recipe.weights in weights.PRETRAINED)
         member = Member(network, backbone.sized(recipe.size or config.data.size))
         check(member.backbone, recipe)
-        planned.append(
-            Planned(f"{name}_{use}" if use > 1 else name, member, recipe, _key(config, member, recipe))
-        )
+        planned.append(Planned(name, member, recipe, _key(config, member, recipe)))
     if not config.localize.crop:
         return planned
     crops = localizer_key(config) | section("localize", config.localize, "margin", "contour_steps", "detail")

@@ -102,6 +102,15 @@ class ShiftEnsemble(Head):
             pooled, counted.sum(1) * (self.mode != "none"), counted / counted.sum(1, keepdims=True)
         )
 
+    def pool_scored(self, scores: Sequence[Any], weights: np.ndarray) -> Any:
+        """What `pool` gives, from each member's `[N, s, K]` on all of its `views`, and with no loop."""
+        stopping, xp = self._stopping(weights), scores[0].__array_namespace__()
+        pooled = stopping.pooled(scores)
+        for number, counts in reversed(list(enumerate(stopping.rounds[:-1]))):
+            seen = [own[:, :count] for own, count in zip(scores, counts, strict=True)]
+            pooled = xp.where(stopping.settled(number, seen)[:, None], stopping.pooled(seen), pooled)
+        return pooled
+
     def traced_pool(
         self,
         score: Callable[[int, jax.Array, jax.Array], jax.Array],

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -30,3 +31,15 @@ def export_predictor(model: Model) -> jax.export.Exported:
     (count,) = jax.export.symbolic_shape("n")
     shapes = [jax.ShapeDtypeStruct((count, size, size, 3), np.uint8) for size in model.sizes]
     return jax.export.export(predictor(model), platforms=PLATFORMS)(*shapes)  # type: ignore[arg-type]
+
+
+def serialized(model: Model) -> tuple[bytes, dict[str, Any]]:
+    """The program, and how to call it."""
+    exported = export_predictor(model)
+    outputs = jax.tree.unflatten(exported.out_tree, exported.out_avals)
+    return bytes(exported.serialize()), {
+        "jax": jax.__version__,
+        "platforms": exported.platforms,
+        "inputs": [value.str_short() for value in exported.in_avals],
+        "outputs": {name: value.str_short() for name, value in outputs.items()},
+    }

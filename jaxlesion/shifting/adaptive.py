@@ -5,11 +5,11 @@ prefix of them is a stratified sample. The order is the same for all images, and
 """
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-import jax
 import numpy as np
 import scipy
 
@@ -19,6 +19,7 @@ FIRST_ROUND = 4
 GROWTH = 1.5
 # A variance that stands for none, and is safe to divide by in float32.
 _TINY = 1e-24
+_QUANTILE_TERMS = 14
 
 
 class Stopping(Protocol):
@@ -65,12 +66,21 @@ def mean_settled(samples: Sequence[Any], sizes: Sequence[int], confidence: float
     ]
     variance = sum(part for part, _ in parts) + _TINY
     freedom = 1 / sum(((part + _TINY / len(parts)) / variance) ** 2 / (seen - 1) for part, seen in parts)
-    # The tail of Student's t, beyond `lead / sqrt(variance)`.
-    tail = (scipy if xp is np else jax.scipy).special.betainc(
-        freedom / 2, 0.5, freedom / (freedom + lead**2 / variance)
-    ) / 2
+    x = 2 * (FIRST_ROUND - 1) / freedom - 1
+    critical = xp.exp(functools.reduce(lambda total, term: total * x + term, _log_critical(confidence)))
     # By index, since in a compiled program the leading mean less itself need not be 0.
-    return ((tail < 1 - confidence) | (xp.arange(means.shape[1]) == leader)).all(1)
+    return ((lead > critical * variance**0.5) | (xp.arange(means.shape[1]) == leader)).all(1)
+
+
+@functools.cache
+def _log_critical(confidence: float) -> list[float]:
+    """The log of Student's quantile, as a polynomial in the inverse of the freedom, mapped to [-1, 1].
+
+    It is right to eight digits from the first round on, and ONNX has no beta function.
+    """
+    x = np.polynomial.chebyshev.chebpts1(_QUANTILE_TERMS)
+    quantiles = scipy.special.stdtrit(2 * (FIRST_ROUND - 1) / (x + 1), confidence)
+    return np.polyfit(x, np.log(quantiles), _QUANTILE_TERMS - 1).tolist()
 
 
 def median_settled(samples: Sequence[Any], sizes: Sequence[int], confidence: float) -> Any:

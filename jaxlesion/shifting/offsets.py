@@ -1,6 +1,7 @@
 """Lattices of shifts, and their random partition among networks. Offsets are rows `(dy, dx)`."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -41,3 +42,9 @@ def with_flips_and_rotations(offsets: np.ndarray, shares: Sequence[np.ndarray]) 
     for share in shares:
         symmetries[share] = np.arange(len(share)) % SYMMETRIES
     return np.column_stack([offsets, symmetries])
+
+
+def transformed(images: Any, dy: int, dx: int, symmetry: int = 0) -> Any:
+    """One view of `[B, H, W, C]`: mirrored if the symmetry is 4 to 7, turned as often, and rolled."""
+    xp = images.__array_namespace__()
+    return xp.roll(xp.rot90(images[:, :, :: -1 if symmetry & 4 else 1], symmetry, (1, 2)), (dy, dx), (1, 2))

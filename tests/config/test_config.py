@@ -6,7 +6,7 @@ from jaxlesion import InputError, load_config
 from jaxlesion.config.checks import checked
 from jaxlesion.config.schema import SETTINGS
 from jaxlesion.experiment.planning import check
-from jaxlesion.experiment.training import plan, stem_weights
+from jaxlesion.experiment.training import stem_weights
 from tests.runs import ROOT
 
 
@@ -36,12 +36,14 @@ def test_overrides_as_people_type_them(key, text, value):
     ("overrides", "epochs"),
     [
         ({"train.epochs": "1"}, [1, 1]),
+        ({"members": "tiny,tiny,tiny", "train.epochs.tiny": "2", "train.epochs.tiny_2": "5"}, [2, 5, 2]),
         ({"train.epochs": "3", "train.epochs.resnet18": "2"}, [3, 2]),
         ({"train.epochs": "{'mobilenet_v2': 4, 'resnet18': 5}"}, [4, 5]),
     ],
 )
 def test_settings_for_each_network(overrides, epochs):
-    assert [member.recipe.epochs for member in plan(checked(load_config("ham_quick", overrides)))] == epochs
+    config = checked(load_config("ham_quick", {"members": "mobilenet_v2,resnet18"} | overrides))
+    assert [recipe.epochs for recipe in config.recipes.values()] == epochs
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ def test_a_map_as_it_is_typed(given):
 def test_classes_that_a_map_does_not_name_stay():
     assert list(renaming("BKL=NV", CLASSES).values()) == ["MEL", "NV", "BCC", "NV"]
     assert renaming("MEL=malignant; *=benign", ["MEL", "Malignant"])["Malignant"] == "malignant"
+    assert renaming("MEL=malignant; *=benign", ["MEL", "unknown"])["unknown"] == "unknown"
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from jaxlesion.backbones.backbone import Variables
-from jaxlesion.config.checks import checked, flat
-from jaxlesion.config.loading import nested
-from jaxlesion.config.schema import RENAMED
+from jaxlesion.config.checks import checked
+from jaxlesion.config.loading import load_config
 from jaxlesion.data.cache.prepared import prepare
 from jaxlesion.data.masks import Masks
 from jaxlesion.errors import InputError
@@ -32,8 +31,7 @@ def open_run(workdir: Path, data: Path | None) -> Subset:
     model = load(workdir)
     if not workdir.is_dir() or len(model.folds) > 1:
         raise InputError("--model must be the workdir of a run with one split.")
-    stored = flat(read_json(workdir / "config.json")) | ({"data.dir": str(data)} if data else {})
-    config = checked(nested({RENAMED.get(name, name): value for name, value in stored.items()}))
+    config = checked(load_config(workdir / "config.json", {"data.dir": str(data)} if data else {}))
     (catalog, _), key = dataset.open_catalog(config), read_json(workdir / "workdir.json")["split"]
     if catalog.fingerprint != key["data.fingerprint"]:
         raise InputError(f"{workdir} was trained on other data. Name its data folder with --data.")

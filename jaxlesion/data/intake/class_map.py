@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from jaxlesion.data.intake.classes import class_key
-from jaxlesion.data.intake.diagnoses import HAM_TERMS, meaning, term
+from jaxlesion.data.intake.diagnoses import HAM_TERMS, is_no_class, meaning, term
 from jaxlesion.errors import InputError
 
 ClassMap = str | Mapping[str, str]
@@ -31,13 +31,14 @@ def renaming(given: ClassMap, classes: Sequence[str], *, strict: bool = True) ->
         for old in map(str.strip, olds.split("|")):
             found = [own for own in classes if matching(own, [old])] if old != _REST else [old]
             if strict and not found:
-                raise InputError(
-                    f"config.data.class_map names {old!r}. The classes are {', '.join(classes)}."
-                )
+                known = ", ".join(dict.fromkeys(classes))
+                raise InputError(f"config.data.class_map names {old!r}. The classes are {known}.")
             for own in found:
                 if named.setdefault(own, new) != new:
                     raise InputError(f"config.data.class_map makes {own} both {named[own]} and {new}.")
-    return {own: named.get(own) or spelled.get(class_key(own)) or named.get(_REST, own) for own in classes}
+    # What stands for no label is never one of the rest.
+    rest = {own: own if is_no_class(own) else named.get(_REST, own) for own in classes}
+    return {own: named.get(own) or spelled.get(class_key(own)) or rest[own] for own in classes}
 
 
 def _pairs(given: ClassMap) -> list[tuple[str, str]]:

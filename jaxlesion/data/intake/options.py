@@ -11,7 +11,7 @@ from jaxlesion.data.intake.columns import Named
 class Options:
     """The config's `columns` and `split.given`, and its `data` settings of these names: docs/configs.md.
 
-    `kept` names further columns that the catalog is to hold.
+    `kept` names further columns for the catalog to hold. `class_map` may also name a model's `known` classes.
     """
 
     columns: Named = dataclasses.field(default_factory=dict)
@@ -24,3 +24,4 @@ class Options:
     class_level: int = 0
     class_map: ClassMap = ""
     kept: Sequence[str] = ()
+    known: Sequence[str] = ()
