@@ -16,7 +16,7 @@ FEWEST_IMAGES = 800
 _IMAGES_A_RANK = 800
 # Fitting scores the whole lattice on each of them.
 MOST_OFFSETS = 64
-_SLACK = 1.1
+_SLACK = 1.3
 _TINY = 1e-30
 # The views of the first member and of each other, after each round. Four are all the rotations, and eight all
 # the symmetries. A stored model's margins are for these rounds.

@@ -124,14 +124,14 @@ def test_margins_by_hand():
     """The first view's lead of 4 to 1 is overturned by the other member. One of 9 to 1 is not."""
     first, second = np.array([[0.8, 0.2], [0.9, 0.1]]), np.array([[0.1, 0.9], [0.5, 0.5]])
     rule = Margins.fit([first[:, None], second[:, None]], np.ones((1, 2)))
-    assert rule.margins == pytest.approx([1.1 * np.log(4)])
+    assert rule.margins == pytest.approx([1.3 * np.log(4)])
     assert rule.settled(0, [first[:, None], second[:, :0, None]]).tolist() == [False, True]
 
 
 def test_among_many_images_one_outlier_sets_no_margin():
     first, second = np.full((2, 1600, 1, 2), [0.6, 0.4])
     first[:2, 0], second[:2] = [[0.9, 0.1], [0.8, 0.2]], [0.0, 1.0]
-    assert Margins.fit([first, second], np.ones((1, 2))).margins == pytest.approx([1.1 * np.log(4)])
+    assert Margins.fit([first, second], np.ones((1, 2))).margins == pytest.approx([1.3 * np.log(4)])
 
 
 def test_fitted_margins_keep_both_decisions_on_new_images_in_python_and_traced():
