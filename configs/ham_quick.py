@@ -2,7 +2,7 @@
 
     python -m jaxlesion.main --config=configs/ham_quick.py [--config.data.dir=DIR]
 
-Takes under 45 minutes on 2 cores. BENCHMARKS.md has the measured time and scores.
+Takes about 45 minutes on 2 cores. BENCHMARKS.md has the measured time and scores.
 """
 
 from ml_collections import ConfigDict

@@ -24,7 +24,7 @@ from jaxlesion.model.prediction import Prediction
 from jaxlesion.runtime import plugins
 from jaxlesion.runtime.tensors import Arrays, fingerprint
 from jaxlesion.shifting import margins
-from jaxlesion.shifting.ensemble import Scorer, table_scorer
+from jaxlesion.shifting.ensemble import Scorer, at_once, table_scorer
 
 # Raise this with any change to what a pass over the images gives, decoding included.
 _VERSION = 3
@@ -155,8 +155,7 @@ class Subset(Rows):
             return {str(member): score(member, rows, share) for member, share in enumerate(shares)}
 
         tables = self._pass("shares", {"shares": [share.tolist() for share in shares]}, one_block)
-        each = [table_scorer(tables[str(member)][:, None], share) for member, share in enumerate(shares)]
-        return lambda member, rows, offsets: each[member](0, rows, offsets)
+        return at_once(lambda member, *_: tables[str(member)], len(self.rows), shares)
 
     def ood_inputs(self) -> Arrays:
         """With the images' perceptual `hashes`."""

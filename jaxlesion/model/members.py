@@ -24,11 +24,14 @@ from jaxlesion.model.parts import Block, Fitted
 from jaxlesion.posterior.ood import contrast
 from jaxlesion.runtime.process import return_freed_memory
 from jaxlesion.runtime.tensors import Arrays
-from jaxlesion.shifting.ensemble import Scorer
+from jaxlesion.shifting.ensemble import Scorer, at_once
 from jaxlesion.shifting.views import default_chunk
 
 if TYPE_CHECKING:
     from jaxlesion.model.model import Model
+
+# A call costs nearly as much for one view as for this many, so they are not asked for round by round.
+_FEW_VIEWS = 16
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -69,8 +72,10 @@ class Applied(_OnBlock):
         return scorer.features(self.model.members[name].backbone, variables, self.inputs(name))
 
     def pooled(self, ensemble: ShiftEnsemble) -> Outputs:
-        score = self.scorer(share=ensemble.mode == "all")
-        return ensemble.pool(score, len(self.block[self.model.size]), *self.model.class_weights)
+        score, count = self.scorer(share=ensemble.mode == "all"), len(self.block[self.model.size])
+        if count * max(map(len, ensemble.views)) <= _FEW_VIEWS:
+            score = at_once(score, count, ensemble.views)
+        return ensemble.pool(score, count, *self.model.class_weights)
 
     def embedding(self) -> np.ndarray:
         return np.hstack([self.features(name) for name in self.model.members])

@@ -31,7 +31,7 @@ class _Unrolled(Traced):
             views = jnp.stack([transformed(images, *own) for own in offsets.tolist()], 1)
             views = views.reshape(-1, *images.shape[1:])
             each = [jax.nn.softmax(logits(fold.weights.members[name], views)) for fold in self.folds]
-            scores.append((sum(each) / len(each)).reshape(-1, len(offsets), len(self.model.classes)))
+            scores.append(jnp.stack(each).mean(0).reshape(-1, len(offsets), len(self.model.classes)))
         return Outputs(ensemble.pool_scored(scores, self.model.class_weights[0]), None, None)
 
 

@@ -202,9 +202,11 @@ def localization(entry: Entry) -> pd.DataFrame:
 def as_text(table: pd.DataFrame) -> tuple[list[str], list[list[tuple[str, str]]]]:
     """The headings, and each cell with its interval, if it has one."""
 
-    def text(value: Any) -> str:
+    def text(value: Any, heading: str = "") -> str:
         if isinstance(value, str):
             return value
+        if heading == "Threshold":
+            return f"{value:.3g}"
         return "" if pd.isna(value) else f"{value:,}" if isinstance(value, int) else f"{value:z.3f}"
 
     def interval(row: Entry, heading: str) -> str:
@@ -213,5 +215,5 @@ def as_text(table: pd.DataFrame) -> tuple[list[str], list[list[tuple[str, str]]]
 
     headings = [heading for heading in table if not heading.endswith((LOW, HIGH))]
     return headings, [
-        [(text(row[h]), interval(row, h)) for h in headings] for row in table.to_dict("records")
+        [(text(row[h], h), interval(row, h)) for h in headings] for row in table.to_dict("records")
     ]

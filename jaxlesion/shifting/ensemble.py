@@ -1,5 +1,6 @@
 """The shift ensemble (paper A, Eq. 3-5): each network scores its share of the lattice, and all is pooled."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -36,3 +37,13 @@ def table_scorer(table: np.ndarray, offsets: np.ndarray) -> Scorer:
         return table[rows[:, None], member, [position[offset] for offset in map(tuple, wanted.tolist())]]
 
     return score
+
+
+def at_once(score: Scorer, images: int, shares: Sequence[np.ndarray]) -> Scorer:
+    """The first question to a member has it score its whole share of all the images."""
+
+    @functools.cache
+    def table(member: int) -> Scorer:
+        return table_scorer(score(member, np.arange(images), shares[member])[:, None], shares[member])
+
+    return lambda member, rows, offsets: table(member)(0, rows, offsets)

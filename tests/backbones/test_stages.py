@@ -33,8 +33,8 @@ def test_each_stage_gives_one_array_in_the_networks_precision(name, size, first,
         return output
 
     with plain_xla(), around_stages(note):
-        apply = functools.partial(backbone.apply, train=True, dtype=jnp.bfloat16)
-        jax.eval_shape(apply, variables, np.zeros((1, size, size, 3)))
+        images = jax.ShapeDtypeStruct((1, size, size, 3), jnp.bfloat16)
+        jax.eval_shape(functools.partial(backbone.run, train=True), variables, images)
     assert [output.ndim for output in outputs] == [4] * (len(backbone.stages) - 1) + [2]
     assert all(output.dtype == jnp.bfloat16 for output in outputs)
     assert (outputs[0].shape[1:], outputs[-1].shape[1]) == (first, features)

@@ -165,7 +165,8 @@ def test_every_file_is_accounted_for(with_images, inspected, capsys):
 @pytest.mark.parametrize(
     ("settings", "starts"),
     [
-        ({}, False),
+        ({}, True),
+        ({"split__pooled_below": "0"}, False),
         ({"data__classes": "x,y"}, True),
         ({"data__classes": "x,w"}, False),
         ({"data__ignore": "z"}, True),
@@ -184,7 +185,7 @@ def test_inspect_finds_a_problem_exactly_when_a_run_would(with_images, inspected
     config = checked(load_config("custom", overrides | {"data.dir": str(folder)}))
     assert (not problems) == starts
     if starts:
-        assert set(plan(config).splits["part"]) >= {"train", "validation"}
+        assert set(plan(config).splits["part"]) > {"train"}
     else:
         with pytest.raises(InputError) as raised:
             plan(config)

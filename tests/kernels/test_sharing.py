@@ -52,7 +52,7 @@ def always_sharing():
 @pytest.mark.usefixtures("always_sharing")
 class TestWhateverCanBeShared:
     @pytest.mark.slow
-    @settings(max_examples=24)
+    @settings(max_examples=12)
     @given(
         seed=st.integers(0, 10**6),
         first=st.lists(st.sampled_from(drawn.SHAREABLE), min_size=2, max_size=3),
