@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jaxlesion.data.catalog import read_catalog
 from jaxlesion.data.generated import draw_dataset
 from jaxlesion.data.images import decode
+from jaxlesion.data.survey import read_catalog
 from jaxlesion.main import main
 
 ROOT = Path(__file__).parents[1]

@@ -12,7 +12,7 @@ import pytest
 import jaxlesion
 from jaxlesion import main
 from jaxlesion.config.loading import load_config
-from jaxlesion.data.catalog import read_catalog
+from jaxlesion.data.survey import read_catalog
 from tests.runs import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "BENCHMARKS.md", *sorted(ROOT.glob("docs/*.md"))]

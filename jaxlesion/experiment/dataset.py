@@ -12,13 +12,14 @@ import pandas as pd
 from jaxlesion.config.schema import POOLED_FOLDS, Config
 from jaxlesion.data import generated
 from jaxlesion.data.cache.prepared import Images
-from jaxlesion.data.catalog import Catalog, survey
+from jaxlesion.data.catalog import Catalog
 from jaxlesion.data.downloads import download
 from jaxlesion.data.downloads.remotes import REMOTES
 from jaxlesion.data.intake.metadata import METADATA
 from jaxlesion.data.intake.options import Options
 from jaxlesion.data.masks import Masks
 from jaxlesion.data.splits import make_splits
+from jaxlesion.data.survey import survey
 from jaxlesion.experiment.store.keys import Key, section
 from jaxlesion.runtime.buckets import fetched
 from jaxlesion.runtime.files import cache_dir

@@ -40,8 +40,9 @@ def heap_keeper() -> Callable[[], None]:
     """A function for each step of a loop. It gives the holes back whenever the heap has had to grow."""
     if platform.libc_ver()[0] != "glibc":
         return lambda: None
-    sbrk, end = ctypes.CDLL(None).sbrk, 0
+    sbrk = ctypes.CDLL(None).sbrk
     sbrk.restype, sbrk.argtypes = ctypes.c_void_p, [ctypes.c_ssize_t]
+    end = sbrk(0)
 
     def keep() -> None:
         nonlocal end

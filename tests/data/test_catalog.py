@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from jaxlesion.commands.inspect import inspect
-from jaxlesion.data.catalog import read_catalog
 from jaxlesion.data.splits import make_splits
+from jaxlesion.data.survey import read_catalog
 from jaxlesion.errors import InputError
 
 A, B, C, D = IDS = [f"ISIC_002430{digit}" for digit in "6789"]

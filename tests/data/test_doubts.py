@@ -5,9 +5,9 @@ from PIL import Image
 
 from jaxlesion.config.checks import checked
 from jaxlesion.config.loading import load_config
-from jaxlesion.data.catalog import read_catalog
 from jaxlesion.data.intake.files import find_images
 from jaxlesion.data.intake.metadata import METADATA, metadata_in, read_listing
+from jaxlesion.data.survey import read_catalog
 from jaxlesion.errors import InputError
 from jaxlesion.experiment.planning import plan
 

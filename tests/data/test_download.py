@@ -16,13 +16,13 @@ from tqdm import tqdm
 import jaxlesion
 from jaxlesion.backbones import weights
 from jaxlesion.backbones.catalog import find
-from jaxlesion.data.catalog import read_catalog
 from jaxlesion.data.downloads import download as module
 from jaxlesion.data.downloads import transfer
 from jaxlesion.data.downloads.download import download, fetch
 from jaxlesion.data.downloads.remotes import REMOTES, Remote
 from jaxlesion.data.intake.sources import walk
 from jaxlesion.data.integrity import Checks
+from jaxlesion.data.survey import read_catalog
 from jaxlesion.errors import InputError
 
 BODY = bytes(range(256)) * 1024

@@ -5,9 +5,9 @@ import pytest
 from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 from scipy import ndimage
 
-from jaxlesion.data.catalog import read_catalog
 from jaxlesion.data.duplicates import copies, near_duplicates, retakes
 from jaxlesion.data.images import ImageFile
+from jaxlesion.data.survey import read_catalog
 
 COPIES = {
     "smaller": lambda image: image.resize((240, 180)),

@@ -4,10 +4,10 @@ from PIL import Image
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from jaxlesion.data import generated
-from jaxlesion.data.catalog import read_catalog
 from jaxlesion.data.generated import draw_dataset
 from jaxlesion.data.images import decode
 from jaxlesion.data.splits import make_splits
+from jaxlesion.data.survey import read_catalog
 from jaxlesion.errors import InputError
 
 

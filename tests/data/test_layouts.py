@@ -6,9 +6,9 @@ import json
 import openpyxl
 import pytest
 
-from jaxlesion.data.catalog import read_catalog
 from jaxlesion.data.intake.diagnoses import archive_class
 from jaxlesion.data.masks import match_masks
+from jaxlesion.data.survey import read_catalog
 from jaxlesion.errors import InputError
 
 IDS = [f"ISIC_900000{n}" for n in range(4)]

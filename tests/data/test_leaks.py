@@ -4,10 +4,10 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from jaxlesion.data.catalog import read_catalog
 from jaxlesion.data.intake.labels import own_listing, require_labels
 from jaxlesion.data.intake.placeholders import placeholders
 from jaxlesion.data.intake.tables import read_table
+from jaxlesion.data.survey import read_catalog
 
 COUNT = 24
 

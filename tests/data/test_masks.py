@@ -5,10 +5,10 @@ import pytest
 from PIL import Image
 
 from jaxlesion import InputError
-from jaxlesion.data.catalog import read_catalog
 from jaxlesion.data.generated import draw_dataset
 from jaxlesion.data.intake.sources import Source
 from jaxlesion.data.masks import match_masks, read_mask, write_predicted
+from jaxlesion.data.survey import read_catalog
 
 LESION = np.zeros((12, 16), bool)
 LESION[3:9, 2:7] = True

@@ -6,10 +6,10 @@ import json
 import openpyxl
 import pytest
 
-from jaxlesion.data.catalog import read_catalog
 from jaxlesion.data.intake import tables
 from jaxlesion.data.masks import match_masks
 from jaxlesion.data.splits import make_splits
+from jaxlesion.data.survey import read_catalog
 from jaxlesion.errors import InputError
 from jaxlesion.main import main
 

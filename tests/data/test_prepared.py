@@ -11,8 +11,8 @@ from tensorboardX.record_writer import RecordWriter
 
 from jaxlesion.data.cache import builder
 from jaxlesion.data.cache.prepared import prepare
-from jaxlesion.data.catalog import read_catalog
 from jaxlesion.data.images import decode
+from jaxlesion.data.survey import read_catalog
 from jaxlesion.errors import InputError
 
 COUNT, SIZE = 40, 12

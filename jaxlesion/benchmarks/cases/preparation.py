@@ -12,8 +12,8 @@ from jaxlesion.benchmarks import machine
 from jaxlesion.benchmarks.timing import OURS, Row, rows, timed
 from jaxlesion.data import generated
 from jaxlesion.data.cache.prepared import Images, prepare
-from jaxlesion.data.catalog import read_catalog
 from jaxlesion.data.images import ImageFile
+from jaxlesion.data.survey import read_catalog
 from jaxlesion.runtime.process import CORES
 
 _DRAWN_SIZE, _COMPARED = 450, 64

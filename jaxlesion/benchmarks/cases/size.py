@@ -11,9 +11,10 @@ from PIL import Image, ImageEnhance
 
 from jaxlesion.benchmarks.children import watch
 from jaxlesion.benchmarks.timing import Row
-from jaxlesion.data.catalog import Catalog, read_catalog
+from jaxlesion.data.catalog import Catalog
 from jaxlesion.data.images import opened, upright
 from jaxlesion.data.parallel import map_images
+from jaxlesion.data.survey import read_catalog
 
 COPIES = 10
 _SHAPE = (256, 192)
