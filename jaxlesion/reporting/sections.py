@@ -94,9 +94,9 @@ def _results(split: Entry, protocol: Entry, report_data: Entry) -> Iterator[Sect
         {"decisions": tables.decisions(finals)},
     )
     why = " and ".join(f"{value:.3f} for {name}" for name, value in chosen["validation"].items())
-    difference = next(column for column in table if " less " in column)
     drawn = {"methods": figures.forest(table, table["Method"], "Balanced accuracy")}
     if words.control(results):
+        difference = next(column for column in table if " less " in column)
         drawn["differences"] = figures.forest(table, table["Method"], difference, zero=True)
     final_is = protocol["models"][0] if "models" in protocol else chosen["method"]
     yield Section(

@@ -36,7 +36,9 @@ def small_classes(splits: Sequence[Entry]) -> str:
 def control(methods: Entry) -> str | None:
     """What the paired differences are from, unless a lone method is all that there is to compare."""
     against = methods["final"]["difference"]["against"]
-    return None if against == "final" and len(methods) <= 2 else against
+    first = methods["final"]
+    same = all(own["confusion"] == first["confusion"] for own in methods.values())
+    return None if against == "final" and len(methods) <= 2 and same else against
 
 
 def by_decision(methods: Entry) -> tuple[dict[str, Entry], dict[str, Entry]]:

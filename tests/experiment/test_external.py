@@ -75,7 +75,9 @@ def test_a_class_map_adds_probabilities_and_models_are_paired(
 def test_classes_that_the_model_lacks_are_shown_and_not_scored(finished, site, table, tmp_path, capsys):
     folder = shutil.copytree(site, tmp_path / "site")
     table.replace({"dx": {"bcc": "scar", "mel": "Melanoma"}}).to_csv(folder / "labels.csv")
-    assert evaluate(finished, folder, tmp_path / "out") == 0
+    assert evaluate(finished, folder, tmp_path / "out", "--config.report.enabled") == 0
+    for words in ("external validation", "Called BCC", "most confident mistakes", "which was not changed"):
+        assert words in (tmp_path / "out/report.html").read_text()
     found, counts = split(tmp_path / "out"), table[~table["seen"]]["dx"].value_counts()
     assert sum(found["unknown_classes"]["scar"]["called"].values()) == (table["dx"] == "bcc").sum()
     classes = found["methods"]["final"]["per_class"]
