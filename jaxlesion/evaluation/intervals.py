@@ -48,6 +48,7 @@ def evaluate(
     seed: int = 0,
     weights: ArrayLike | None = None,
     decisions: Mapping[str, ArrayLike] | None = None,
+    lesions: ArrayLike | None = None,
 ) -> dict[str, dict[str, Any]]:
     """Each method's metrics and intervals, ready for JSON. docs/metrics.md gives the keys.
 
@@ -61,12 +62,14 @@ def evaluate(
         seed: chooses the resamples, which are the same for every method.
         weights: [N], 1 by default. An image of weight 0 is as good as absent.
         decisions: [N] class indices, for the methods whose decision is not the argmax of their scores.
+        lesions: [N] ids to count, where a group may hold several lesions.
     """
     labels = np.asarray(labels)
     weights = np.ones(len(labels)) if weights is None else np.asarray(weights, float)
     kept = weights > 0
     if not kept.any():
         raise ValueError("There is no image to evaluate.")
+    lesions = np.asarray(groups if lesions is None else lesions)[kept]
     labels, groups, weights = labels[kept], np.asarray(groups)[kept], weights[kept]
 
     decided, rankings = {}, {}
@@ -96,9 +99,9 @@ def evaluate(
 
     results = {}
     for method, found in estimates.items():
-        result: dict[str, Any] = _laid_out(found, classes) | _counts(samples[method][0]) | _sizes(groups)
+        result: dict[str, Any] = _laid_out(found, classes) | _counts(samples[method][0]) | _sizes(lesions)
         for k, name in enumerate(classes):
-            result["per_class"][name] |= _sizes(groups[labels == k])
+            result["per_class"][name] |= _sizes(lesions[labels == k])
         if against is not None:
             paired = {name: value.less(estimates[against][name]) for name, value in found.items()}
             result["difference"] = {"against": against} | _laid_out(paired, classes)

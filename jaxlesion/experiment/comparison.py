@@ -28,7 +28,8 @@ def compared(
     """`evaluate`, of the classes that `rule`, by default the run's, derives from each one's probabilities."""
     model, rule = subset.model, rule or subset.model.decision.rule
     decisions = {name: model.posterior.decide(own, rule) for name, own in probabilities.items()}
-    options = {"resamples": subset.config.evaluate.resamples} | options
+    lesions = subset.fold.catalog.rows["lesion"].iloc[subset.rows]
+    options = {"resamples": subset.config.evaluate.resamples, "lesions": lesions} | options
     results = evaluate(
         subset.labels, probabilities, subset.groups, model.classes, decisions=decisions, **options
     )

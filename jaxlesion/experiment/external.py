@@ -59,11 +59,13 @@ def evaluate(
     model, posterior, final = named[FINAL], site.models[0].posterior, predictions[FINAL]
     study = Study(site.config, catalog, np.arange(len(rows)), site.classes, posterior, model.decision.rule)
     found = study.assess(final)
-    fitted = fitted_values(model) | dataclasses.asdict(posterior)
+    fitted = (
+        fitted_values(model) | dataclasses.asdict(posterior) | {"guaranteed": [False] * len(site.classes)}
+    )
     metrics = SplitMetrics(
         fold=0,
         images={"test": len(rows)},
-        leak=0.0,
+        leak=None,  # Another photograph of a lesion that it learnt from would not show.
         least_leak=0.0,
         cohort=cohort.describe(catalog, {}, site.config),
         training={},

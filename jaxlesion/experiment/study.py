@@ -80,6 +80,7 @@ class Study:
                 predicted.probabilities,
                 predicted.decided(self.rule),
                 self._groups,
+                self.cases["lesion"].to_numpy(),
                 self.classes,
                 self.posterior.positives,
                 self.config.evaluate.resamples,
@@ -92,8 +93,16 @@ class Study:
     def _evaluated(
         self, cases: pd.DataFrame, scores: Mapping, decisions: Mapping, rule: str, against: str | None = None
     ) -> dict[str, Any]:
-        options = {"decisions": decisions, "against": against, "resamples": self.config.evaluate.resamples}
-        results = evaluate(cases["label"], scores, cases["group"], self.classes, **options)  # type: ignore[arg-type]
+        results = evaluate(
+            cases["label"],
+            scores,
+            cases["group"],
+            self.classes,
+            against=against,
+            resamples=self.config.evaluate.resamples,
+            decisions=decisions,
+            lesions=cases["lesion"],
+        )
         return {name: result | {"decision": RULES[rule]} for name, result in results.items()}
 
     def _confidence(self, predicted: Prediction, uncalibrated: np.ndarray | None) -> dict[str, Any]:
@@ -114,7 +123,10 @@ class Study:
 
     def _lesions(self, predicted: Prediction) -> dict[str, Any]:
         means = units.averaged(predicted.probabilities, self.cases["lesion"])
-        cases, scores = self.cases.groupby("lesion").first().loc[means.index], means.to_numpy()
+        cases, scores = (
+            self.cases.groupby("lesion").first().loc[means.index].reset_index(names="lesion"),
+            means.to_numpy(),
+        )
         decided = self.posterior.decide(scores, self.rule)
         return self._evaluated(cases, {FINAL: scores}, {FINAL: decided}, self.rule)[FINAL]
 

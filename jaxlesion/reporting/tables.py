@@ -126,7 +126,7 @@ def sets(fitted: Entry, found: Entry) -> pd.DataFrame:
     sure = ["yes" if own else "no" for own in fitted["guaranteed"]]
     rows = [
         *zip(fitted["classes"], found["per_class"].values(), fitted["lesions"], sure, strict=True),
-        ("All classes", found, sum(fitted["lesions"]), "yes" if all(fitted["guaranteed"]) else "in part"),
+        ("All classes", found, sum(fitted["lesions"]), sure[0] if len(set(sure)) == 1 else "in part"),
     ]
     return pd.DataFrame(
         {

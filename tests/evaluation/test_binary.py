@@ -106,7 +106,9 @@ def test_subgroups_are_compared_with_the_largest():
     labels, device = np.tile([0, 1], 50), np.array(["new"] * 60 + ["old"] * 36 + [None] * 4)
     decided = np.where(device == "old", 0, labels)
     columns = pd.DataFrame({"device": device, "sex": None})
-    rows = subgroups(columns, labels, np.eye(2)[decided], decided, np.arange(100), "ab", [1], 500)
+    rows = subgroups(
+        columns, labels, np.eye(2)[decided], decided, np.arange(100), np.arange(100), "ab", [1], 500
+    )
     assert [(row["value"], row["images"], row["sensitivity"]["value"]) for row in rows] == [
         ("new", 60, 1), ("old", 36, 0), ("unknown", 4, 1)
     ]  # fmt: skip

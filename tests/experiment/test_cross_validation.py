@@ -10,6 +10,7 @@ from scipy import special, stats
 from sklearn.metrics import roc_auc_score
 
 import jaxlesion
+from jaxlesion.config.checks import checked
 from jaxlesion.config.schema import Confidence
 from jaxlesion.data.catalog import Catalog
 from jaxlesion.evaluation.intervals import evaluate
@@ -45,6 +46,7 @@ def test_each_new_image_is_tested_once_and_the_model_learns_from_all(study, site
     truth = table["dx"][cases.index].isin(["mel", "bcc", "akiec"])
     assert metrics(study)["macro_auc"] == pytest.approx(roc_auc_score(truth, cases["p_malignant"]))
     assert split(study)["leak"] == 0
+    assert split(study)["methods"]["final"]["lesions"] == table["lesion_id"][cases.index].nunique()
 
     model = jaxlesion.load(study)
     assert (model.classes, len(model.folds)) == (("benign", "malignant"), 1)
@@ -129,3 +131,10 @@ def test_cross_fitted_sets_and_pooled_intervals_cover():
         covered.append(low <= stats.norm.cdf(1.5 / 2**0.5) <= high)
     assert np.mean(held, 0) == pytest.approx([0.92, 0.92], abs=0.025)
     assert np.mean(covered) >= 0.92
+
+
+def test_a_starting_model_brings_its_members_and_sizes(finished):
+    overrides = starting.implied_settings(str(finished), with_sizes=True) | {"train.weights": str(finished)}
+    config = checked(jaxlesion.load_config("custom", overrides))
+    assert {name: own.size for name, own in config.recipes.items()} == {"tiny": 32}
+    assert config.train[config.localize.network].weights == "imagenet"
