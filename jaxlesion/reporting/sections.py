@@ -66,9 +66,8 @@ def of_split(split: Entry, protocol: Entry, report_data: Entry) -> Iterator[Sect
             f"The localizer learnt from {masks:,} masks." if masks else "The localizer learnt without masks."
         )
         text += " Its outline is green, and any true one white." * bool(steps)
-        yield Section(
-            "Localization", text, {"localization": tables.localization(split["localization"])}, steps
-        )
+        table = tables.localization(split["localization"])
+        yield Section("Localization", text, {"localization": table} if len(table) else {}, steps)
     if "mistakes" in report_data:
         yield _mistakes(report_data["mistakes"], classes)
 

@@ -26,7 +26,8 @@ def localization(entry: Entry) -> None:
     taught = f"from {entry['training_masks']:,} masks" if entry["training_masks"] else "without masks"
     rows = [row(part, entry[part]) for part in ("validation", "test") if part in entry]
     headings = ["Part", "Images\nwith a mask", *_OVERLAPS.values(), "No lesion\nfound"]
-    terminal.table(f"Localization, learnt {taught}: mean [95% interval]", headings, rows)
+    if rows:
+        terminal.table(f"Localization, learnt {taught}: mean [95% interval]", headings, rows)
 
 
 def selection(entry: Entry) -> None:

@@ -24,6 +24,7 @@ from tests.runs import metrics, split
 def study(shared_run, site, finished):
     return shared_run(
         "study",
+        *("localize.enabled", "localize.steps=100"),
         *(f"data.dir={site}", f"train.weights={finished}", "split.pooled_below=3000", "split.folds=3"),
         *("data.class_map=MEL|BCC|AKIEC=malignant; *=benign", "train.epochs=2", "evaluate.resamples=50"),
         *(
