@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from jaxlesion.data.hashes import among, perceptual_hashes
+from jaxlesion.data.hashes import perceptual_hashes
 from jaxlesion.errors import InputError
 from jaxlesion.experiment import cohort, publishing, report_data
 from jaxlesion.experiment.calibration import fitted_values
@@ -116,9 +116,7 @@ def calibrate(
         for own in site.blocks(model)
     ]
     scores, hashes = map(np.concatenate, zip(*blocks, strict=True))
-    rows, catalog = site.usable(
-        np.any([among(hashes, f.trained) for f in model.folds if f.trained is not None], 0)
-    )
+    rows, catalog = site.usable(model.has_seen(hashes))
     labels, lesions = (
         pd.Index(model.classes).get_indexer(catalog.rows["label"]),
         catalog.one_a_lesion(np.arange(len(rows))),

@@ -117,10 +117,11 @@ def run_splits(config: Config, workdir: Workdir, only: int | None = None) -> Res
             store = Store(workdir, key, fold.number)
             wanted = config.localize.crop or not pooled or fold is folds[-1]
             located = Localizing(config, settings, stem, fold, store) if settings and wanted else None
-            each.append(fitted := _fit_split(config, members, start, located, fold, store))
+            fitted = _fit_split(config, members, start, located, fold, store)
             if not pooled:
-                each[-1] = fitted = fitted.calibrated()
+                fitted = fitted.calibrated()
                 outcomes.append(evaluate(fitted))
+            each.append(fitted)
         if only is not None:
             return None
         if pooled:

@@ -157,6 +157,11 @@ class Model:
     def with_folds(self, **changes: Any) -> Model:
         return dataclasses.replace(self, folds=tuple(dataclasses.replace(f, **changes) for f in self.folds))
 
+    def has_seen(self, hashes: np.ndarray) -> np.ndarray:
+        """Whether each of these perceptual hashes is that of an image that it was trained on."""
+        seen = [among(hashes, fold.trained) for fold in self.folds if fold.trained is not None]
+        return np.any([np.zeros(len(hashes), bool), *seen], 0)
+
     def having_seen(self, *hashes: np.ndarray) -> Model:
         """With more images that count as trained on."""
         folds = (dataclasses.replace(f, trained=np.concatenate([f.trained, *hashes])) for f in self.folds)
@@ -175,7 +180,9 @@ class Model:
 
     def _blocks(self, images: Any) -> Iterator[Block]:
         for block in itertools.batched(_listed(images), self.block_size, strict=False):
-            yield stack(map_threads(self.decode, block))
+            # One PIL image may be given twice, and two threads cannot both load it.
+            opened_already = any(isinstance(image, Image.Image) for image in block)
+            yield stack(list(map(self.decode, block)) if opened_already else map_threads(self.decode, block))
 
     def explained(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
         """What the members see of each image, and its heat map."""
@@ -224,7 +231,6 @@ class Model:
 
     def prediction(self, answers: Arrays, hashes: np.ndarray | None = None) -> Prediction:
         """`hashes` are the images' perceptual hashes, which tell whether they were trained on."""
-        seen = [among(hashes, f.trained) for f in self.folds if f.trained is not None and hashes is not None]
         ranked = zip(np.argsort(-answers["probabilities"], 1, "stable").tolist(), answers["set"], strict=True)
         return Prediction(
             classes=self.classes,
@@ -232,7 +238,7 @@ class Model:
             balanced_labels=tuple(self.classes[index] for index in answers["balanced_label"]),
             sets=tuple(tuple(self.classes[k] for k in order if kept[k]) for order, kept in ranked),
             over_threshold=answers.get("over_threshold"),
-            trained_on=np.any([np.zeros(len(answers["label"]), bool), *seen], 0),
+            trained_on=np.zeros(len(answers["label"]), bool) if hashes is None else self.has_seen(hashes),
             **{
                 name: answers[name]
                 for name in ("probabilities", "scores", "disagreement", "shifts", "unfamiliar")
