@@ -31,6 +31,7 @@ def watch(
     """Runs jaxlesion to its end, or until `kill` says so. `kill` is asked many times a second."""
     command, peak = [*COMMAND, *map(str, arguments)], 0
     variables = os.environ | {name: str(value) for name, value in environment.items()}
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)  # Or every start would compile JAX's source.
     with tempfile.TemporaryFile("w+") as log:
         start = time.perf_counter()
         with subprocess.Popen(command, stdout=log, stderr=log, env=variables) as child:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 import jax
 import jax.numpy as jnp
 
-from jaxlesion.kernels.windows import Window, fenced, pad, taps_along, total
+from jaxlesion.kernels.windows import Window, fenced, stored_pad, taps_along, total
 
 UNROLLED_ROWS = 12
 
@@ -20,12 +20,13 @@ def summed(window: Window, function: Callable[[jax.Array], jax.Array], x: jax.Ar
     return fenced(function, x) if window.area > 9 else function(x)
 
 
-def _forward(x: jax.Array, kernel: jax.Array, window: Window) -> jax.Array:
-    return summed(window, lambda x: weighted(window.taps(x), kernel), x)
+def _forward(x: jax.Array, kernel: jax.Array, window: Window) -> tuple[jax.Array, tuple]:
+    x = stored_pad(x, window.padding)
+    return summed(window, lambda x: weighted(window.unpadded.taps(x), kernel), x), (x, kernel)
 
 
 def _kernel_gradient(x: jax.Array, cotangent: jax.Array, window: Window) -> jax.Array:
-    """Accumulates a few rows of one image at a time, term by term.
+    """Accumulates a few rows of one padded image at a time, term by term.
 
     A reduction would first copy each tap's view to memory. Written as sums of slices, the products fuse
     into one loop over rows that stay in cache.
@@ -33,7 +34,7 @@ def _kernel_gradient(x: jax.Array, cotangent: jax.Array, window: Window) -> jax.
     batch, height, width, channels = cotangent.shape
     (rows, columns), stride, dilation = window.size, window.stride[0], window.dilation[0]
     band = max(length for length in range(1, UNROLLED_ROWS + 1) if height % length == 0)
-    x, span = pad(x, window.padding), (rows - 1) * dilation + 1
+    span = (rows - 1) * dilation + 1
 
     def add_band(number: jax.Array, sums: list[jax.Array]) -> list[jax.Array]:
         image, top = jax.lax.div(number, height // band), jax.lax.rem(number, height // band) * band
@@ -60,14 +61,15 @@ def _kernel_gradient(x: jax.Array, cotangent: jax.Array, window: Window) -> jax.
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def depthwise(x: jax.Array, kernel: jax.Array, window: Window) -> jax.Array:
     """`x` is `[B, H, W, C]` and `kernel` is `[*window.size, 1, C]`."""
-    return _forward(x, kernel, window)
+    return _forward(x, kernel, window)[0]
 
 
 def _backward(window: Window, saved: tuple, cotangent: jax.Array) -> tuple:
     x, kernel = saved
     rows = kernel.reshape(-1, kernel.shape[-1])
-    dx = summed(window, lambda g: window.spread(lambda tap, g: g * rows[tap], [g], x.shape[1:3]), cotangent)
+    shape = tuple(length - sum(sides) for length, sides in zip(x.shape[1:3], window.padding, strict=True))
+    dx = summed(window, lambda g: window.spread(lambda tap, g: g * rows[tap], [g], shape), cotangent)
     return dx, _kernel_gradient(x, cotangent, window)
 
 
-depthwise.defvjp(lambda x, kernel, window: (_forward(x, kernel, window), (x, kernel)), _backward)
+depthwise.defvjp(_forward, _backward)

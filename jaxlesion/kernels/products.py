@@ -4,7 +4,6 @@ import contextlib
 import contextvars
 import functools
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -12,6 +11,7 @@ import jax.numpy as jnp
 
 from jaxlesion.kernels.fusion import on_cpu
 from jaxlesion.kernels.windows import fenced
+from jaxlesion.runtime.process import cpu_flags
 
 # Below this, rounding the operands takes as long as the narrower product saves.
 _SHORTEST_SIDE = 96
@@ -21,19 +21,13 @@ _LEFT_TO_YNNPACK = "xla_cpu_experimental_ynn_fusion_type"
 _narrow = contextvars.ContextVar("narrow", default=False)
 
 
-@functools.cache
-def _cpu_flags() -> str:
-    described = Path("/proc/cpuinfo")
-    return described.read_text() if described.exists() else ""
-
-
 def cpu_has_bfloat16() -> bool:
-    return "avx512_bf16" in _cpu_flags()
+    return "avx512_bf16" in cpu_flags()
 
 
 def compiler_options() -> dict[str, Any]:
     """For a training step. With AVX2 alone, Eigen's matrix products beat XLA's default on large layers."""
-    return _eigen() if on_cpu() and "avx2" in _cpu_flags() and "avx512f" not in _cpu_flags() else {}
+    return _eigen() if on_cpu() and "avx2" in cpu_flags() and "avx512f" not in cpu_flags() else {}
 
 
 @functools.cache

@@ -36,6 +36,11 @@ def pad(x: jax.Array, padding: Padding, value: float | jax.Array = 0.0) -> jax.A
     return jax.lax.pad(x, jnp.asarray(value, x.dtype), [(0, 0, 0), (*rows, 0), (*columns, 0), (0, 0, 0)])
 
 
+def stored_pad(x: jax.Array, padding: Padding) -> jax.Array:
+    """Otherwise XLA reads a window's middle tap from the unpadded map, and so computes that map twice."""
+    return jax.lax.optimization_barrier(pad(x, padding))
+
+
 def same_padding(x: jax.Array, size: int, stride: int) -> Padding:
     """TensorFlow's: just enough to give `ceil(length / stride)` outputs, with any odd one at the end."""
     rows, columns = jax.lax.padtype_to_pads(x.shape[1:3], (size, size), (stride, stride), "SAME")
@@ -68,6 +73,10 @@ class Window:
     def area(self) -> int:
         return math.prod(self.size)
 
+    @property
+    def unpadded(self) -> Window:
+        return dataclasses.replace(self, padding=NO_PADDING)
+
     def reach(self, axis: int, length: int) -> np.ndarray:
         """`[outputs, taps]`: the input position that each tap sees along axis 0 or 1, or -1 for padding."""
         before, after = self.padding[axis]
@@ -94,7 +103,7 @@ class Window:
         (rows, row_padding), (columns, column_padding) = (
             self._phases(axis, lengths[axis], outputs[0].shape[axis + 1]) for axis in (0, 1)
         )
-        padded = [pad(y, (row_padding, column_padding)) for y in outputs]
+        padded = [stored_pad(y, (row_padding, column_padding)) for y in outputs]
 
         def seen(y: int, x: int) -> list[jax.Array]:
             return [p[:, y : y + lengths[0], x : x + lengths[1]] for p in padded]

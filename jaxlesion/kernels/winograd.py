@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlesion.kernels.windows import NO_PADDING, Padding, Window, pad, taps_along, total
+from jaxlesion.kernels.windows import NO_PADDING, Padding, Window, stored_pad, taps_along, total
 
 TILE = 4
 Parts = Sequence[jax.Array] | jax.Array
@@ -71,7 +71,7 @@ def _input_tiles(x: jax.Array, matrix: np.ndarray, padding: Padding) -> list[jax
         (before, after + (size - length - before - after) % TILE)
         for length, (before, after) in zip(x.shape[1:3], padding, strict=True)
     )
-    rows = _mix(matrix, taps_along(pad(x, (down, across)), 1, size, TILE))
+    rows = _mix(matrix, taps_along(stored_pad(x, (down, across)), 1, size, TILE))
     return [
         jnp.stack(_mix(matrix, taps_along(row, 2, size, TILE))).reshape(6, -1, x.shape[-1]) for row in rows
     ]
@@ -80,7 +80,8 @@ def _input_tiles(x: jax.Array, matrix: np.ndarray, padding: Padding) -> list[jax
 def _output_tiles(inputs: Parts, kernel: Parts) -> jax.Array:
     """`[4, 4, tiles, F]`."""
     rows = [jnp.stack(_mix(_A.T, row @ weights)) for row, weights in zip(inputs, kernel, strict=True)]
-    return jnp.stack(_mix(_A.T, rows))
+    # Or XLA would make the first and the last row again for each output that reads them.
+    return jnp.stack(_mix(_A.T, jax.lax.optimization_barrier(rows)))
 
 
 def _maps(y: jax.Array, shape: tuple[int, ...], padding: Padding) -> jax.Array:

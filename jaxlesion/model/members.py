@@ -3,7 +3,6 @@
 import abc
 import dataclasses
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +12,6 @@ import numpy as np
 
 from jaxlesion.backbones.classifier import Classifier
 from jaxlesion.data.masks import resized
-from jaxlesion.data.parallel import map_threads
 from jaxlesion.localization.crop import crop
 from jaxlesion.localization.localizer import locate
 from jaxlesion.methods.head import Members, Outputs
@@ -114,13 +112,6 @@ class Applied(_OnBlock):
             ]
             for name, member in self.model.members.items()
         ]
-        if not share:
-            # Side by side: for one image, loading the programs takes longer than scoring.
-            distinct = dict(zip(self.model.members.values(), views, strict=True))
-            loads: list[Callable] = [own[0].load_program for own in distinct.values()]
-            if self.folds[0].ood and len(self.block[self.model.size]) == 1:
-                loads.append(self.ood_inputs)
-            map_threads(operator.call, loads)
         return lambda member, rows, offsets: np.mean(
             [own.scores(rows, offsets, share=share) for own in views[member]], 0
         )

@@ -115,10 +115,6 @@ class Views:
         parts = np.split(views.astype(np.int32), range(step, len(views), step))
         return self._apart(parts).reshape(len(rows), len(offsets), -1)
 
-    def load_program(self) -> None:
-        """By asking for no views."""
-        self._apart([np.empty((0, 4), np.int32)])
-
     @property
     def _chunk(self) -> int:
         return default_chunk(*self.images.shape[1:3])

@@ -95,11 +95,6 @@ def map_devices(program: Callable, shared: tuple, calls: Sequence[tuple], stream
     if devices == 1:
         with ThreadPoolExecutor(streams) as pool:
             return list(pool.map(lambda call: jax.device_get(program(*shared, *call)), calls))
-    # A program that is stored as it is traced must be traced for one device, outside the mesh.
-    jax.eval_shape(
-        program,
-        *jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), (*shared, *calls[0])),
-    )
     shared, filled = replicated(shared, local=True), [*calls, *[calls[-1]] * (-len(calls) % devices)]
     rounds = [
         _on_each_device(program)(

@@ -1,9 +1,12 @@
 """Settings for the whole process, which the commands make before JAX starts its threads."""
 
 import ctypes
+import functools
 import os
 import platform
+import re
 from collections.abc import Callable
+from pathlib import Path
 
 from jaxlesion.runtime.files import cache_dir
 
@@ -11,6 +14,14 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 _LARGE_GROWTH = 1 << 28
+
+
+@functools.cache
+def cpu_flags() -> frozenset[str]:
+    """The instruction sets that Linux lists."""
+    described = Path("/proc/cpuinfo")
+    found = described.exists() and re.search(r"^(?:flags|Features)\s*:(.*)", described.read_text(), re.M)
+    return frozenset(found[1].split() if found else ())
 
 
 def keep_freed_memory() -> None:

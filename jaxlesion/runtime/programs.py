@@ -1,19 +1,25 @@
-"""Traced programs, kept on disk. JAX's own cache spares only the compiler, and tracing takes seconds too."""
+"""Compiled programs, kept on disk. JAX's own cache spares only the compiler, and tracing takes seconds."""
 
 import functools
 import hashlib
+import os
+import pickle
+import platform
 import threading
+import uuid
 from collections.abc import Callable, Hashable
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import jax
+from jax.experimental import serialize_executable
 
 from jaxlesion.runtime.files import remembered
 from jaxlesion.runtime.precision import float32_jit
+from jaxlesion.runtime.process import CORES, cpu_flags
 
-_LOCK = threading.Lock()
+_LOCKS: dict[Hashable, threading.Lock] = {}
 
 
 @functools.cache
@@ -25,21 +31,34 @@ def _code() -> str:
     return digest.hexdigest()
 
 
+def _machine() -> str:
+    """Changes with anything that the compiler goes by. One cache may serve a cluster of unlike hosts."""
+    device = jax.local_devices()[0]
+    compiler = jax.lib.__version__, device.client.platform_version, os.environ.get("XLA_FLAGS")
+    return str([*compiler, device.device_kind, platform.machine(), sorted(cpu_flags()), CORES])
+
+
 @functools.cache
-def _program(function: Callable, static: tuple, tree: Any, shapes: tuple, setting: str) -> Callable:
-    def export() -> bytes:
-        def flat(*leaves: jax.Array) -> Any:
-            return function(*static, *jax.tree.unflatten(tree, leaves))
+def _program(function: Callable, static: tuple, tree: Any, shapes: tuple, x64: bool) -> Callable:
+    def flat(*leaves: jax.Array) -> Any:
+        return function(*static, *jax.tree.unflatten(tree, leaves))
 
-        return bytes(jax.export.export(float32_jit(flat))(*shapes).serialize())
+    def compiled() -> bytes:
+        # A new name misses JAX's own cache. A program from there would be stored without its kernels.
+        flat.__name__ += uuid.uuid4().hex
+        return pickle.dumps(serialize_executable.serialize(float32_jit(flat).lower(*shapes).compile()))
 
-    key = f"{_code()} {function.__module__}.{function.__qualname__} {static} {tree} {shapes} {setting}"
-    return jax.jit(jax.export.deserialize(bytearray(remembered("programs", key, export))).call)
+    if not jax.config.values["jax_enable_compilation_cache"] or jax.device_count() > 1:
+        return float32_jit(flat)
+    key = [_code(), _machine(), function.__module__, function.__qualname__, static, tree, shapes, x64]
+    return serialize_executable.deserialize_and_load(
+        *pickle.loads(remembered("programs", str(key), compiled))
+    )
 
 
 @functools.cache
 def stored_jit(function: Callable, *static: Hashable) -> Callable:
-    """`float32_jit` of `function(*static, *arrays)`, traced once on this machine.
+    """`float32_jit` of `function(*static, *arrays)`. On a machine with one device, it is compiled only once.
 
     The `repr` of `static` and this package's source must fix what the function does.
     """
@@ -47,9 +66,9 @@ def stored_jit(function: Callable, *static: Hashable) -> Callable:
     def call(*arrays: Any) -> Any:
         leaves, tree = jax.tree.flatten(arrays)
         shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
-        setting = str([jax.default_backend(), jax.config.values["jax_enable_x64"]])
-        with _LOCK:
-            program = _program(function, static, tree, shapes, setting)
+        key = function, static, tree, shapes, jax.config.values["jax_enable_x64"]
+        with _LOCKS.setdefault(key, threading.Lock()):
+            program = _program(*key)
         return program(*leaves)
 
     return call

@@ -59,9 +59,9 @@ def test_shared_shifts_and_activation_maps(platform):
     assert lowered(activation_maps, network, variables, IMAGES, LABELS, platform=platform) == FULL
 
 
-def test_stored_programs(tmp_path, monkeypatch):
-    monkeypatch.setenv("JAXLESION_CACHE", str(tmp_path))
-    features = jax.jit(stored_jit(Backbone.features, TINY))
+def test_stored_programs(monkeypatch):
+    monkeypatch.setattr(jax, "device_count", lambda: 2)
+    features = jax.jit(stored_jit(Backbone.features, TINY.sized(33)))
     assert lowered(features, seeded_variables("tiny", 2), IMAGES, platform=jax.default_backend()) == FULL
 
 
