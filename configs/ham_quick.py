@@ -35,5 +35,6 @@ def get_config() -> ConfigDict:
     # Paper B's stages are measured and stored, but neither is shown to beat the ensemble.
     config.localize.update(enabled=True, steps=2000)
     config.whale.enabled = True
+    config.confidence.on_validation = True
     config.evaluate.update(final="shifting", logit_adjustment=0.4, metadata=0.4)
     return config

@@ -1,10 +1,11 @@
 """Thurnhofer-Hemsi et al. (2021) as published: MobileNetV2 and GoogLeNet over 484 shifts.
 
-    python -m jaxlesion.main --config=configs/ham_shifting.py [--config.augment.enabled=False]
+    python -m jaxlesion.main --config=configs/ham_shifting.py [--config.data.dir=DIR]
 
-Meant for a GPU: it trains 20 networks and scores about 37 million views. The paper reports 83.5% accuracy
-and 68.8% macro F1 with augmentation, and 83.6% accuracy without. Like the paper it splits by image, so
-over a third of its test images show a lesion seen in training; the run prints the measured share.
+Meant for a GPU: it trains 40 networks, half of them without augmentation, and scores about 57 million views.
+The paper reports 83.5% accuracy and 68.8% macro F1 with augmentation, and 83.6% accuracy without. Like the
+paper it splits by image, so over a third of its test images show a lesion seen in training; the run prints
+the measured share.
 """
 
 from ml_collections import ConfigDict
@@ -30,7 +31,9 @@ def get_config() -> ConfigDict:
         balance=0.0,
         choose_by="accuracy",
     )
-    config.augment.update(flip=0.5, rotate=0.75, degrees=90.0, zoom=0.0, translate=0.0, colour=0.0)
+    config.augment.update(
+        flip=0.5, rotate=0.75, degrees=90.0, zoom=0.0, translate=0.0, colour=0.0, control=True
+    )
     config.shifting.update(mode="all", shape="square", rho=22, stride=1, table=True, partitions=30)
     config.sweep.enabled = True
     config.evaluate.rule = "accuracy"

@@ -22,6 +22,7 @@ def get_config() -> ConfigDict:
         enabled=True, network="darknet19", stages=1, context=False, crop=True, control=True
     )
     config.train.update(
+        size={"nasnet_mobile": 224, "*": 0},
         epochs=10,
         batch_size=64,
         optimizer="sgd",

@@ -26,7 +26,7 @@ BOTH = (
 # What the HAM10000 recipes add to the papers.
 TUNED = (
     *("shifting.flips_and_rotations", "shifting.rho=4", "evaluate.logit_adjustment=0.25"),
-    *("evaluate.metadata=1", "report.enabled", "train.choose_by=last"),
+    *("evaluate.metadata=1", "report.enabled", "train.choose_by=last", "confidence.on_validation"),
 )
 # All that a user can bring from `PLUGINS`, with members of two sizes.
 BACKBONE, HEAD = "net.py:attention", "heads.py:Centroids"
@@ -42,7 +42,7 @@ _WORK = {
     "features": "jaxlesion.model.scorer.features",
     "statistics": "jaxlesion.model.scorer.statistics",
     "search": "jaxlesion.methods.whale.select",
-    "softmax": "jaxlesion.methods.whale.fit_softmax",
+    "softmax": "jaxlesion.methods.whale.tuned_softmax",
 }
 
 

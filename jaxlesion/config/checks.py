@@ -138,6 +138,7 @@ def _check_together(values: Mapping[str, Any]) -> None:
             for name in ("degrees", "zoom", "translate")
             if values[f"augment.{name}"]
         },
+        "augment.control": ("shifting" in methods, "shifting among --config.methods"),
         "shifting.table": ("shifting" in methods, "shifting among --config.methods"),
         "sweep.enabled": ("shifting" in methods, "shifting among --config.methods"),
         "evaluate.final": (
@@ -168,6 +169,10 @@ def _check_together(values: Mapping[str, Any]) -> None:
                 f"config.train.epochs is 0 for {network}, and the shift ensemble needs trained members. "
                 "For frozen features, set --config.methods=probe."
             )
+        if own["train.bits"] not in (8, 32):
+            raise InputError(f"config.train.bits is {own['train.bits']}. It must be 8 or 32.")
+        if own["train.teacher"] and own["train.loss"] != SETTINGS["train.loss"].default:
+            raise InputError(f"{network} has a config.train.teacher, which sets its loss. Unset train.loss.")
         if 0 < own["train.size"] < 32:
             raise InputError(f"config.train.size is {own['train.size']}. It must be 32 or more, or else 0.")
     names = [plugins.defined_name(name) for name in methods if plugins.is_reference(name)]

@@ -97,6 +97,8 @@ class Recipe:
     epochs: Annotated[int, Interval(ge=0)] = 10
     batch_size: Annotated[int, Interval(ge=2)] = 32
     loss: str | Callable = "cross_entropy"
+    teacher: str = ""
+    teacher_temperature: Positive = 2.0
     optimizer: str | Callable = "adamw"
     learning_rate: Positive = 5e-4
     head_rate: Positive = 1.0
@@ -112,6 +114,7 @@ class Recipe:
     frozen_stages: Annotated[int, Interval(ge=0)] = 0
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     choose_by: Literal["balanced_accuracy", "accuracy", "loss", "last"] = "balanced_accuracy"
+    bits: Annotated[int, Interval(ge=8, le=32)] = 32
     balance: Share = 0.5
     checkpoint_steps: Count = 500
 
@@ -126,6 +129,7 @@ class Augment:
     translate: Annotated[float, Interval(ge=0, le=0.5)] = 0.08
     crop: Share = 0.0
     colour: Fraction = 0.15
+    control: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -159,7 +163,7 @@ class Whale:
     iterations: Annotated[int, Interval(ge=1, le=10_000)] = 50
     switch: Share = 0.5
     gate: bool = True
-    l2: Positive = 0.3
+    l2: Annotated[float, Interval(ge=0)] = 0.0
     smoothing: Share = 0.25
     cross_folds: Annotated[int, Interval(ge=2, le=20)] = 5
     controls: bool = True
@@ -174,6 +178,7 @@ class Confidence:
     sensitivity: Level = 0.95
     ood_rate: Annotated[float, Interval(ge=0, le=0.5)] = 0.01
     modes: tuple[ShiftMode, ...] = ()
+    on_validation: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -238,9 +243,12 @@ class Config:
         return {name: self.train[name] for name in member_names(self.members)}
 
     @property
+    def chooses_method(self) -> bool:
+        return len(self.fitted_methods) > 1 and self.evaluate.final == "validation"
+
+    @property
     def needs_validation(self) -> bool:
-        chooses = len(self.fitted_methods) > 1 and self.evaluate.final == "validation"
-        return chooses or "whale" in self.fitted_methods or self.sweep.enabled
+        return self.chooses_method or "whale" in self.fitted_methods or self.sweep.enabled
 
 
 SECTIONS: dict[str, Any] = {

@@ -109,6 +109,34 @@ def evaluate(
     return results
 
 
+def differences(
+    labels: np.ndarray,
+    decisions: Mapping[str, np.ndarray],
+    pairs: Sequence[tuple[str, str]],
+    groups: np.ndarray,
+    classes: Sequence[str],
+    resamples: int,
+) -> list[dict[str, Any]]:
+    """For each pair, the first's accuracy and balanced accuracy less the second's, as in `evaluate`."""
+
+    def both(table: np.ndarray) -> np.ndarray:
+        return np.stack([metrics.accuracy(table), metrics.balanced_accuracy(table)], -1)
+
+    chunks: dict[str, list] = {method: [] for method in decisions}
+    for drawn in resample(labels, groups, np.ones(len(labels)), classes, resamples, 0):
+        for method, own in chunks.items():
+            table = metrics.confusion(labels, decisions[method], len(classes), drawn.weights)
+            own.append((both(table + drawn.shared), both(table + _righted(drawn.shared))))
+    found = {
+        method: _joined(both(metrics.confusion(labels, own, len(classes))), chunks[method])
+        for method, own in decisions.items()
+    }
+    each = (found[first].less(found[second]).unstacked() for first, second in pairs)
+    return [
+        {"accuracy": plain.summary(), "balanced_accuracy": balanced.summary()} for plain, balanced in each
+    ]
+
+
 def means(
     values: Mapping[str, np.ndarray],
     labels: np.ndarray,
@@ -142,15 +170,18 @@ def _bounds(table: np.ndarray, auc: np.ndarray, drawn: Resamples) -> tuple[Value
     low: Values = {}
     high: Values = {}
     for metric, wrong in ((_overall, drawn.shared), (_per_class, drawn.each)):
-        right = wrong.sum(-1, keepdims=True) * np.eye(*wrong.shape[1:])
         positive = table.sum(-1)
         negative = positive.sum(-1, keepdims=True) - positive
         pairs = (positive + wrong.sum(-1)) * (negative + wrong.sum(-2)[:, :-1])
         # A wrong pseudo-lesion wins half as many pairs as the others do, and a right one loses half as many.
         kept = (1 + positive * negative / np.where(pairs > 0, pairs, np.nan)) / 2
         low |= metric(table + wrong, auc * kept)
-        high |= metric(table + right, 1 - (1 - auc) * kept)
+        high |= metric(table + _righted(wrong), 1 - (1 - auc) * kept)
     return low, high
+
+
+def _righted(wrong: np.ndarray) -> np.ndarray:
+    return wrong.sum(-1, keepdims=True) * np.eye(*wrong.shape[1:])
 
 
 def _joined(value: np.ndarray, chunks: Sequence[tuple[np.ndarray, np.ndarray]]) -> Estimate:

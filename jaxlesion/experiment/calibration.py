@@ -1,13 +1,14 @@
 """The calibration stage: the posteriors and the OOD detector."""
 
+import collections
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from jaxlesion.config.schema import SHIFT_MODES
+from jaxlesion.config.schema import SHIFT_MODES, Config
 from jaxlesion.experiment.planning import positive_classes
 from jaxlesion.experiment.subset import HELD_OUT, Subset
 from jaxlesion.methods import SHIFTING
@@ -20,11 +21,22 @@ from jaxlesion.posterior.probabilities import RULES, Posterior
 Classifiers = Callable[[Subset], Mapping[str, np.ndarray]]
 
 
+def calibration_parts(config: Config, method: str) -> tuple[str, ...]:
+    """Any other method than the shift ensemble may tune on the validation rows."""
+    unused = not config.chooses_method and all(own.choose_by == "last" for own in config.recipes.values())
+    return HELD_OUT if config.confidence.on_validation and unused and method == SHIFTING else HELD_OUT[1:]
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class HeldOut:
     """Rows with models that never saw them: a split's calibration rows, or several splits' test rows."""
 
     subsets: Sequence[Subset]
+
+    @classmethod
+    def of(cls, test: Subset, method: str) -> Self:
+        """The rows of that split on which nothing of that method was chosen."""
+        return cls([test.on(part) for part in calibration_parts(test.config, method)])
 
     @functools.cached_property
     def _rows(self) -> list[np.ndarray]:
@@ -32,12 +44,21 @@ class HeldOut:
 
     def scores(self, like: Model) -> np.ndarray:
         """By the method, the shift mode and the prior of that model, for one image of each lesion."""
-        each = [np.empty((0, len(like.classes)))]
+
+        def outputs(subset: Subset) -> dict[str, np.ndarray]:
+            return {
+                "": subset.of(subset.model.like(like)).outputs().scores * (like.decision.prior / subset.prior)
+            }
+
+        return self.of_each(outputs).get("", np.empty((0, len(like.classes))))
+
+    def of_each(self, classifiers: Classifiers) -> dict[str, np.ndarray]:
+        """For one image of each lesion. Without rows, it is empty."""
+        found = collections.defaultdict(list)
         for subset, rows in zip(self.subsets, self._rows, strict=True):
-            if len(rows):
-                own = subset.of(subset.model.like(like))
-                each.append(own.outputs().scores[np.isin(own.rows, rows)] * (like.decision.prior / own.prior))
-        return np.concatenate(each)
+            for name, scores in classifiers(subset).items() if len(rows) else ():
+                found[name].append(scores[np.isin(subset.rows, rows)])
+        return {name: np.concatenate(parts) for name, parts in found.items()}
 
     def fit(self, start: Posterior, scores: np.ndarray, *, keep_powers: bool = False) -> Posterior:
         wanted, catalog = self.subsets[0].config.confidence, self.subsets[0].fold.catalog
@@ -58,14 +79,14 @@ def calibrated(test: Subset, out_of_fold: HeldOut | None = None) -> Subset:
     """With its posteriors, from its calibration rows or else `out_of_fold`, and knowing its own images."""
     whole = None
     if SHIFTING in test.model.folds[0].heads and test.fits_margins:
-        held_out, model = HeldOut([test.on("calibration")]), test.model.using("all")
+        held_out, model = HeldOut.of(test, SHIFTING), test.model.using("all")
         whole = held_out.fit(model.posterior, held_out.scores(model))
         test = test.of(_with_margins(test, whole))
-    model = with_posteriors(test, out_of_fold or HeldOut([test.on("calibration")]), whole)
+    model = with_posteriors(test, out_of_fold, whole)
     return test.of(model.with_folds(ood=_detector(test), trained=test.on("train").ood_inputs()["hashes"]))
 
 
-def with_posteriors(test: Subset, held_out: HeldOut, whole: Posterior | None = None) -> Model:
+def with_posteriors(test: Subset, out_of_fold: HeldOut | None, whole: Posterior | None = None) -> Model:
     """One for each method and for the cheap shift modes. `whole` is the lattice's, if there are margins."""
     config, model, posteriors = test.config, test.model, {}
     variants = [model.using(method=name) for name in model.folds[0].heads if name != SHIFTING]
@@ -75,7 +96,9 @@ def with_posteriors(test: Subset, held_out: HeldOut, whole: Posterior | None = N
         variants[:0] = map(
             model.using, dict.fromkeys([model.ensemble.mode, "none", *["all"] * bool(whole), *more])
         )
+    rows = {method: out_of_fold or HeldOut.of(test, method) for method in model.folds[0].heads}
     for own in variants:
+        held_out = rows[own.folds[0].method]
         # The margins are for the whole lattice's decisions, so its powers stay.
         given = whole if own.mode == "adaptive" else None
         posteriors[own.mode] = held_out.fit(
@@ -83,17 +106,18 @@ def with_posteriors(test: Subset, held_out: HeldOut, whole: Posterior | None = N
         )
     for own in variants if model.folds[0].metadata else ():
         # The powers stay, so that an image whose age, sex and site are missing keeps its probabilities.
-        informed = own.with_metadata()
+        informed, held_out = own.with_metadata(), rows[own.folds[0].method]
         posteriors[informed.mode] = held_out.fit(
             posteriors[own.mode], held_out.scores(informed), keep_powers=True
         )
     return model.with_folds(posteriors=posteriors)
 
 
-def probabilities(test: Subset, classifiers: Classifiers, *, adjusted: bool = True) -> dict[str, np.ndarray]:
-    """On the test rows. Each classifier gets a posterior of its own, as the final one does."""
-    subset, start = test.on("calibration"), test.model.decision.uncalibrated(adjusted=adjusted)
-    held_out, scores = HeldOut([subset]), classifiers(subset) if len(subset.rows) else {}
+def probabilities(test: Subset, classifiers: Classifiers, method: str) -> dict[str, np.ndarray]:
+    """On the test rows. Each classifier is calibrated on its own, in the way of the method that it varies."""
+    start = test.model.decision.uncalibrated(adjusted=test.model.folds[0].heads[method].logit_adjusted)
+    held_out = HeldOut.of(test, method)
+    scores = held_out.of_each(classifiers)
     return {
         name: held_out.fit(start, scores.get(name, own[:0])).probabilities(own)
         for name, own in classifiers(test).items()

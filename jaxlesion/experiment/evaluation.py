@@ -14,7 +14,7 @@ from jaxlesion.experiment.fitting import Split
 from jaxlesion.experiment.results import SplitMetrics
 from jaxlesion.experiment.study import Study
 from jaxlesion.experiment.subset import Subset
-from jaxlesion.methods import SHIFTING, WHALE
+from jaxlesion.methods import SHIFTING, UNAUGMENTED, UNCROPPED, WHALE
 from jaxlesion.model.model import WITH_METADATA, Model
 from jaxlesion.posterior.probabilities import RULES
 from jaxlesion.runtime.tensors import Arrays
@@ -43,7 +43,8 @@ def untested(split: Split) -> SplitMetrics:
         least_leak=leak(fold.catalog, fold.parts),
         cohort=cohort.describe(fold.catalog, {part: fold.rows(part) for part in PARTS}, config),
         training=split.histories,
-        calibration=calibration.fitted_values(model),
+        calibration=calibration.fitted_values(model)
+        | {"parts": calibration.calibration_parts(config, model.folds[0].method)},
         final={"method": model.folds[0].method, "validation": split.validation},
         localization=located.metrics(["validation", *["test"] * tested]) if located else None,
         selection=WhaleAblation(test).summary() if WHALE in heads else None,
@@ -52,14 +53,14 @@ def untested(split: Split) -> SplitMetrics:
 
 
 def evaluate(split: Split) -> Outcome:
-    test, located, uncropped, metrics = split.test, split.located, split.uncropped, untested(split)
+    test, located, metrics = split.test, split.located, untested(split)
     config, model, fold, heads = test.config, test.model, test.fold, test.model.folds[0].heads
     if not (config.evaluate.test and len(test.rows)):
         return Outcome(metrics)
 
-    predicted, rule, methods = test.prediction(), model.decision.rule, _methods(test, uncropped)
+    predicted, rule, methods = test.prediction(), model.decision.rule, _methods(split)
     # That one is a row of paper B's ablation.
-    steps = {name: methods.pop(name) for name in [f"{WHALE}_uncropped"] if name in methods}
+    steps = {name: methods.pop(name) for name in [WHALE + UNCROPPED] if name in methods}
     (other,) = set(RULES) - {rule}
     against = CONTROL if CONTROL in methods else FINAL
     under_other = compared(test, {name: methods[name] for name in (FINAL, against)}, other, against=against)
@@ -70,10 +71,10 @@ def evaluate(split: Split) -> Outcome:
     }
     scores = {f"{FINAL}_for_{other}": model.posterior.scores(methods[FINAL], other)}
     if SHIFTING in heads:
-        found |= shifting.on_test(test)
+        found |= shifting.on_test(test, split.unaugmented)
     if WHALE in heads:
         whale = WhaleAblation(test)
-        steps |= calibration.probabilities(test, whale.variants, adjusted=False) | {WHALE: methods[WHALE]}
+        steps |= calibration.probabilities(test, whale.variants, WHALE) | {WHALE: methods[WHALE]}
         found["ablation"], methods = compared(test, steps, against=WHALE), methods | steps
         if config.whale.classifiers:
             found["classifiers"], others = whale.classifiers(methods[WHALE])
@@ -90,8 +91,9 @@ def evaluate(split: Split) -> Outcome:
     )
 
 
-def _methods(test: Subset, uncropped: Subset | None) -> dict[str, np.ndarray]:
+def _methods(split: Split) -> dict[str, np.ndarray]:
     """Each classifier's probabilities. The model's own methods have its own posteriors."""
+    test, uncropped = split.test, split.uncropped
     model, heads, methods = test.model, test.model.folds[0].heads, {}
 
     def probabilities(own: Model, subset: Subset = test) -> np.ndarray:
@@ -99,18 +101,25 @@ def _methods(test: Subset, uncropped: Subset | None) -> dict[str, np.ndarray]:
 
     if SHIFTING in heads:
         if uncropped:
-            methods = calibration.probabilities(uncropped, shifting.unshifted)
-            methods[f"{CONTROL}_uncropped"] = methods.pop(CONTROL)
-        methods |= calibration.probabilities(test, shifting.variants)
+            methods = calibration.probabilities(uncropped, shifting.unshifted, SHIFTING)
+            methods[CONTROL + UNCROPPED] = methods.pop(CONTROL)
+        if plain := split.unaugmented:
+            found = calibration.probabilities(plain, shifting.variants, SHIFTING)
+            if plain.model.ensemble.mode != "none":
+                found |= calibration.probabilities(
+                    plain, lambda own: {"shifted_ensemble": own.outputs().scores}, SHIFTING
+                )
+            methods |= {name.replace(UNAUGMENTED, "") + UNAUGMENTED: own for name, own in found.items()}
+        methods |= calibration.probabilities(test, shifting.variants, SHIFTING)
         if model.ensemble.mode != "none":
             methods["shifted_ensemble"] = probabilities(model.using(method=SHIFTING))
     for name in (name for name in heads if name != SHIFTING):
         if uncropped:
-            whole, label = uncropped.model.using(method=name), f"{name}_uncropped"
+            whole, label = uncropped.model.using(method=name), name + UNCROPPED
             methods |= calibration.probabilities(
                 uncropped.of(whole),
                 lambda subset, label=label: {label: subset.outputs().scores},  # type: ignore[misc]
-                adjusted=heads[name].logit_adjusted,
+                name,
             )
         methods[name] = probabilities(model.using(method=name))
     methods[FINAL] = probabilities(model)

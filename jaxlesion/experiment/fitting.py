@@ -20,18 +20,20 @@ from jaxlesion.model.parts import Fitted, Weights
 from jaxlesion.posterior.decision import Decision
 from jaxlesion.posterior.metadata import fit_likelihood_ratios
 from jaxlesion.runtime import plugins
+from jaxlesion.runtime.quantization import rounded
 from jaxlesion.training.sampling import class_prior
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Split:
-    """`validation` is each method's metric there, and `uncropped` has the control model on whole images."""
+    """`validation` is each method's metric there, and the last two have the control models."""
 
     test: Subset
     histories: Mapping[str, dict]
     validation: Mapping[str, float]
     located: Localizing | None
     uncropped: Subset | None
+    unaugmented: Subset | None
 
     def calibrated(self, out_of_fold: calibration.HeldOut | None = None) -> Split:
         return dataclasses.replace(self, test=calibration.calibrated(self.test, out_of_fold))
@@ -84,6 +86,7 @@ def _assembled(
         return tuple(class_prior(catalog.labels[fold.rows("train")], len(catalog.classes), balance).tolist())
 
     variables = {own.name: own.place(store.workdir, fold.number).variables() for own in members}
+    variables |= {own.name: rounded(variables[own.name]) for own in members if own.recipe.bits == 8}
     ratios = None
     if evaluate.metadata:
         ratios = fit_likelihood_ratios(

@@ -18,6 +18,7 @@ from jaxlesion.data.splits import PARTS
 from jaxlesion.errors import DamagedError
 from jaxlesion.experiment import comparison
 from jaxlesion.experiment.dataset import is_pooled
+from jaxlesion.experiment.effects import effects
 from jaxlesion.experiment.evaluation import Outcome
 from jaxlesion.experiment.results import Metrics
 from jaxlesion.experiment.store.workdir import FORMAT, SUBMISSION_FILE, Workdir
@@ -153,6 +154,7 @@ def gather_metrics(
     splits, settings = [outcome.metrics for outcome in outcomes], dict(config.settings)
     settings |= {name: _without(settings[name], own) for name, own in _PLACES.items() if name in settings}
     shifts = SHIFTING in model.folds[0].heads
+    pooling = model.ensemble.pooling if shifts else config.shifting.pooling
     summary = {
         name: comparison.spread([own.classified[name] for own in splits]) for name in splits[0].classified
     }
@@ -181,10 +183,11 @@ def gather_metrics(
             "rule": model.decision.rule,
             "crops": bool(model.crop_detail),
             "shifts": model.ensemble.mode if shifts else "none",
-            "pooling": model.ensemble.pooling if shifts else config.shifting.pooling,
+            "pooling": pooling,
         },
         settings=settings,
         summary=summary,
+        effects=effects(catalog, outcomes, list(model.members), pooling, config.evaluate.resamples) or None,
         splits=splits,
         versions={"jaxlesion": __version__, "python": platform.python_version()}
         | {name: metadata.version(name) for name in _PACKAGES},

@@ -8,11 +8,11 @@ import numpy as np
 from jaxlesion.data.masks import read_mask, resized
 from jaxlesion.experiment.subset import Subset
 from jaxlesion.localization import localizer
-from jaxlesion.methods import SHIFTING
+from jaxlesion.methods import SHIFTING, WHALE
 from jaxlesion.model.prediction import Prediction
 from jaxlesion.runtime.tensors import Arrays, fingerprint
 
-_MISTAKES, _LOCATED = 8, 3
+_MISTAKES, _EXAMPLES, _LOCATED = 8, 8, 3
 
 
 def gather(test: Subset, predicted: Prediction) -> Arrays:
@@ -34,6 +34,8 @@ def gather(test: Subset, predicted: Prediction) -> Arrays:
             )
         if SHIFTING in model.folds[0].heads and model.ensemble.mode != "none":
             found["lattice"] = _lattice(test, predicted.probabilities)
+        if WHALE in model.folds[0].heads:
+            found["examples"] = _examples(test, predicted.probabilities)
         if model.localization:
             found["localization"] = _localization(test)
     return {name: own for name, own in found.items() if len(own)}
@@ -59,6 +61,17 @@ def mistakes(
     return heat_maps(wrong, decided[wrong]) | {name: own[wrong] for name, own in columns.items()}
 
 
+def _examples(test: Subset, probabilities: np.ndarray) -> Arrays:
+    chosen = np.unique(test.labels, return_index=True)[1][:_EXAMPLES]
+    return {
+        "pixels": test.applied(test.rows[chosen]).inputs(next(iter(test.model.members))),
+        "image": _names(test, test.rows[chosen]),
+        "truth": test.labels[chosen],
+        "decided": probabilities[chosen].argmax(1),
+        "probability": probabilities[chosen].max(1),
+    }
+
+
 def _lattice(test: Subset, probabilities: np.ndarray) -> Arrays:
     """Of the closest call, since the lattice of an easy image has one colour."""
     model, closest = test.model.using(method=SHIFTING), int(np.diff(np.sort(probabilities)[:, -2:]).argmin())
@@ -77,6 +90,7 @@ def _lattice(test: Subset, probabilities: np.ndarray) -> Arrays:
     return found | {
         "decided": (found["outputs"] * model.posterior.weights("accuracy")).argmax(-1),
         "members": list(model.members),
+        "owners": model.ensemble.owners,
         "image": _names(test, test.rows[closest]),
         "truth": test.labels[closest],
     }

@@ -79,6 +79,7 @@ class Metrics(_Record):
     protocol: Entry
     settings: Entry
     summary: Mapping[str, Entry]
+    effects: Sequence[Entry] | None = None
     splits: Sequence[SplitMetrics]
     versions: Mapping[str, str]
     devices: Entry

@@ -1,5 +1,6 @@
 """A whole run. A repeat does only what is missing."""
 
+import dataclasses
 import functools
 import os
 from collections.abc import Callable, Sequence
@@ -11,7 +12,7 @@ from ml_collections import ConfigDict
 from jaxlesion import methods
 from jaxlesion.config.checks import checked
 from jaxlesion.config.loading import load_config
-from jaxlesion.config.schema import Config
+from jaxlesion.config.schema import Config, Whale
 from jaxlesion.data.cache.prepared import prepare
 from jaxlesion.errors import InputError
 from jaxlesion.experiment import (
@@ -99,9 +100,7 @@ def run_splits(config: Config, workdir: Workdir, only: int | None = None) -> Res
         for size in decoded_sizes(config.data.size, [own.member], config.localize.detail * own.cropped)
     }
     sizes |= {
-        source_size(own.member.size, config.augment)
-        for own in members
-        if own.recipe.epochs and not own.cropped
+        source_size(own.member.size, own.augment) for own in members if own.recipe.epochs and not own.cropped
     }
     images = {size: prepare(catalog, size, config.data.prepared) for size in sorted(sizes)}
     folds = dataset.folds(catalog, images, masks, splits)
@@ -169,11 +168,15 @@ def _fit_split(
             training.fit(
                 config, own, start(own.member.backbone, own.recipe.weights), pixels, fold, places[own.name]
             )
-    final = [own for own in members if own.cropped == config.localize.crop]
+    final = members[: len(config.members)]
     controls = [own for own in members if own.cropped != config.localize.crop]
     test, validation = fitting.choose(fitting.fit(config, final, located, fold, store))
     uncropped = fitting.fit(config, controls, None, fold, store) if controls else None
+    unaugmented = None
+    if plain := [own for own in members if own.unaugmented]:
+        only_shifting = dataclasses.replace(config, methods=(methods.SHIFTING,), whale=Whale())
+        unaugmented = fitting.fit(only_shifting, plain, located, fold, store)
     histories = {
         own.name: found for own in final if own.recipe.epochs and (found := places[own.name].history())
     }
-    return fitting.Split(test, histories, validation, located, uncropped)
+    return fitting.Split(test, histories, validation, located, uncropped, unaugmented)

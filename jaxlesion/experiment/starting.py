@@ -1,4 +1,4 @@
-"""What a member starts from: published weights, or a jaxlesion model whose images then never test it."""
+"""What a member starts from or is taught by. The images of a jaxlesion model then never test it."""
 
 import dataclasses
 import functools
@@ -16,24 +16,33 @@ from jaxlesion.data.catalog import Catalog
 from jaxlesion.data.hashes import among, perceptual_hashes
 from jaxlesion.data.intake.class_map import matching
 from jaxlesion.errors import InputError
+from jaxlesion.methods import SHIFTING
 from jaxlesion.model import file
 from jaxlesion.model.model import Model
 from jaxlesion.model.scorer import BLOCK_IMAGES
 from jaxlesion.runtime import plugins
 from jaxlesion.runtime.buckets import is_remote
 from jaxlesion.runtime.progress import say
+from jaxlesion.training.distillation import Teacher
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class StartingModel:
-    """`members` are those of its first split, by network, and `trained` has the hashes of its images."""
+    """Its first split. `entries` has each member's network, size and variables, and `trained` its hashes."""
 
-    members: dict[str, Variables]
-    sizes: dict[str, int]
+    entries: list[tuple[str, int, Variables]]
     classes: list[str]
     prior: np.ndarray
     licence: str
     trained: np.ndarray
+
+    @property
+    def firsts(self) -> dict[str, tuple[int, Variables]]:
+        """The size and the variables of each network's first use."""
+        firsts: dict[str, tuple[int, Variables]] = {}
+        for network, size, own in self.entries:
+            firsts.setdefault(network, (size, own))
+        return firsts
 
 
 def model_at(source: str) -> StartingModel | None:
@@ -52,11 +61,11 @@ def model_at(source: str) -> StartingModel | None:
 @functools.lru_cache(2)
 def _read(source: str, _: int) -> StartingModel:
     _file, tree, fields = file.read(source)
-    first = {own["network"]: name for name, own in reversed(fields["members"].items())}
-    names = {own["network"]: first[own["network"]] for own in fields["members"].values()}
     return StartingModel(
-        {network: tree["0"]["members"][name] for network, name in names.items()},
-        {network: fields["members"][name]["size"] for network, name in names.items()},
+        [
+            (own["network"], own["size"], tree["0"]["members"][name])
+            for name, own in fields["members"].items()
+        ],
         fields["classes"],
         np.array(fields["decision"]["prior"]),
         fields["licence"],
@@ -67,24 +76,24 @@ def _read(source: str, _: int) -> StartingModel:
 def implied_settings(source: str, with_sizes: bool) -> dict[str, str]:
     """As typed: the members of a model. A user's own network is left out, since that would run its code."""
     model = model_at(source)
-    sizes = (
-        {name: own for name, own in model.sizes.items() if not plugins.is_reference(name)} if model else {}
-    )
+    firsts = model.firsts if model else {}
+    sizes = {name: size for name, (size, _) in firsts.items() if not plugins.is_reference(name)}
     if not sizes:
         return {}
     return {"members": ",".join(sizes), **({"train.size": repr(sizes)} if with_sizes else {})}
 
 
 def variables(backbone: Backbone, source: str) -> Variables | None:
-    """None for random ones."""
+    """None for random ones. Of a model's members with that network, those of the nearest in size."""
     if not (model := model_at(source)):
         return weights.starting(backbone, source)
-    if backbone.name not in model.members:
+    if backbone.name not in model.firsts:
         raise InputError(
             f"config.train.weights is {source}, which has no {backbone.name}. "
-            f"Set --config.members={','.join(model.members)}."
+            f"Set --config.members={','.join(model.firsts)}."
         )
-    return model.members[backbone.name]
+    alike = [entry for entry in model.entries if entry[0] == backbone.name]
+    return min(alike, key=lambda entry: abs(entry[1] - backbone.size))[2]
 
 
 def with_head(
@@ -92,10 +101,9 @@ def with_head(
 ) -> Variables:
     """A model's own head if it has all the classes, or else a new one. Either expects them as in `prior`."""
     model = model_at(source)
-    known = [matching(name, model.classes) if model else None for name in classes]
-    if not model or None in known or len(set(known)) < len(known):
+    if not (model and (columns := _columns(model, classes))):
         return weights.with_new_head(backbone, start, len(classes), np.log(prior))
-    head, columns = start["params"]["head"], [model.classes.index(str(name)) for name in known]
+    head = start["params"]["head"]
     bias = head["bias"][columns] + np.log(prior / model.prior[columns], dtype=np.float32)
     return {
         **start,
@@ -103,8 +111,37 @@ def with_head(
     }
 
 
+def _columns(model: StartingModel, classes: Sequence[str]) -> list[int] | None:
+    """Where the model has each of the classes, if it has them all."""
+    known = [matching(name, model.classes) for name in classes]
+    whole = None not in known and len(set(known)) == len(known)
+    return [model.classes.index(str(name)) for name in known] if whole else None
+
+
+def teacher_identity(source: str) -> str:
+    """Raises `InputError` unless that model can teach."""
+    model = file.load(source)
+    if model.crop_detail or SHIFTING not in model.folds[0].heads:
+        raise InputError(
+            f"config.train.teacher is {source}. A teacher must be a shift ensemble that sees whole images."
+        )
+    return f"model {model.folds[0].weights.fingerprint[:16]}"
+
+
+def teacher(source: str, classes: Sequence[str], prior: np.ndarray) -> Teacher:
+    model, start = file.load(source), model_at(source)
+    if not (start and _columns(start, classes)):
+        raise InputError(
+            f"config.train.teacher is {source}, whose classes are {', '.join(model.classes)}. It must know "
+            f"each of this data's: {', '.join(classes)}."
+        )
+    backbones, members = [own.backbone for own in model.members.values()], model.folds[0].weights.members
+    pairs = zip(backbones, model.members, strict=True)
+    return Teacher(backbones, [with_head(own, members[name], source, classes, prior) for own, name in pairs])
+
+
 def _models(config: Config) -> dict[str, StartingModel]:
-    sources = dict.fromkeys(recipe.weights for recipe in config.recipes.values())
+    sources = (source for own in config.recipes.values() for source in (own.weights, own.teacher) if source)
     return {source: model for source in sources if (model := model_at(source))}
 
 
@@ -118,7 +155,7 @@ def kept_from_tests(config: Config, catalog: Catalog, splits: pd.DataFrame) -> t
     seen = np.any([among(hashes, model.trained) for model in models.values()], 0)
     seen = catalog.rows["group"].isin(catalog.rows["group"][seen]).to_numpy()
     terms = " ".join(dict.fromkeys(model.licence for model in models.values()))
-    notes = [f"Training starts from {', '.join(Path(own).name for own in models)}. Its data's terms: {terms}"]
+    notes = [f"Training builds on {', '.join(Path(own).name for own in models)}. Its data's terms: {terms}"]
     moved = splits.assign(part=splits["part"].mask(np.resize(seen, len(splits)), "train"))
     if seen.any():
         notes.append(

@@ -15,7 +15,7 @@ from jaxlesion.data.splits import assign_folds
 from jaxlesion.experiment.dataset import Fold, is_pooled
 from jaxlesion.experiment.store.cache import Parts, Store, over_blocks
 from jaxlesion.experiment.store.keys import Key
-from jaxlesion.methods import SHIFTING
+from jaxlesion.methods import SHIFTING, UNAUGMENTED
 from jaxlesion.methods.head import Outputs, Rows
 from jaxlesion.methods.shift_ensemble import NO_SHIFT, ShiftEnsemble
 from jaxlesion.model.members import Applied
@@ -180,6 +180,8 @@ class Subset(Rows):
                 "localization": model.require_localizer().settings,
                 "localizer": fingerprint(weights.localizer),
             }
+        if all(own.endswith(UNAUGMENTED) for own in model.members):
+            name += UNAUGMENTED
         return self.store.cached(name, settings, inputs, _VERSION, compute)
 
     def _pass(

@@ -11,13 +11,14 @@ import numpy as np
 
 from jaxlesion.backbones import catalog, weights
 from jaxlesion.backbones.backbone import Variables
-from jaxlesion.config.schema import Config, Recipe, member_names
+from jaxlesion.config.schema import Augment, Config, Recipe, member_names
 from jaxlesion.errors import InputError
 from jaxlesion.experiment import starting
 from jaxlesion.experiment.dataset import Fold
 from jaxlesion.experiment.store.keys import Key, section
 from jaxlesion.experiment.store.trained import Trained
 from jaxlesion.experiment.store.workdir import Workdir
+from jaxlesion.methods import UNAUGMENTED
 from jaxlesion.model.parts import Member, find_backbone
 from jaxlesion.runtime import plugins
 from jaxlesion.runtime.cluster import on_process_0
@@ -37,21 +38,33 @@ class Planned:
     member: Member
     recipe: Recipe
     key: Key
+    augment: Augment
     cropped: bool = False
+    unaugmented: bool = False
 
     def place(self, workdir: Workdir, fold: int) -> Trained:
         return Trained(workdir, fold, self.name, self.key)
 
 
 def plan(config: Config) -> list[Planned]:
-    """With crops, each is named `<name>_crop`, and any controls on whole images follow them."""
+    """With crops, each is named `<name>_crop`. Any controls follow: on whole images, and unaugmented."""
+    planned = _plan(config)
+    if not (config.augment.control and config.augment.enabled):
+        return planned
+    plain = _plan(dataclasses.replace(config, augment=Augment(enabled=False)))[: len(config.members)]
+    return planned + [
+        dataclasses.replace(own, name=own.name + UNAUGMENTED, unaugmented=True) for own in plain
+    ]
+
+
+def _plan(config: Config) -> list[Planned]:
     planned = []
     for name, network in member_names(config.members).items():
         recipe = config.train[name]
         backbone = find_backbone(network, download=recipe.weights in weights.PRETRAINED)
         member = Member(network, backbone.sized(recipe.size or config.data.size))
         check(member.backbone, recipe)
-        planned.append(Planned(name, member, recipe, _key(config, member, recipe)))
+        planned.append(Planned(name, member, recipe, _key(config, member, recipe), config.augment))
     if not config.localize.crop:
         return planned
     crops = localizer_key(config) | section("localize", config.localize, "margin", "contour_steps", "detail")
@@ -100,13 +113,18 @@ def fit(
         rows, read = fold.rows(part), pixels(size)
         return Examples(lambda positions: read(rows[positions]), fold.catalog.labels[rows])
 
-    backbone, seed, workdir = planned.member.backbone, fold.seed(config.seed, planned.name), place.workdir
+    backbone, seed, workdir = (
+        planned.member.backbone,
+        fold.seed(config.seed, planned.name.removesuffix(UNAUGMENTED)),
+        place.workdir,
+    )
     prior = class_prior(examples("train").labels, len(fold.catalog.classes), planned.recipe.balance)
     variables = starting.with_head(
         backbone, start or weights.random(backbone, seed), planned.recipe.weights, fold.catalog.classes, prior
     )
     history: dict = {}
-    source = source_size(backbone.size, config.augment)
+    source = source_size(backbone.size, planned.augment)
+    teacher = planned.recipe.teacher and starting.teacher(planned.recipe.teacher, fold.catalog.classes, prior)
     place.begin()
     if planned.recipe.epochs:
         variables, history = finetune(
@@ -114,12 +132,13 @@ def fit(
             backbone,
             variables,
             planned.recipe,
-            config.augment,
+            planned.augment,
             examples("train"),
             examples("validation"),
             name=planned.name,
             checkpoints=workdir.checkpoints(place.folder / "checkpoints"),
             sources=examples("train", source) if source != backbone.size else None,
+            teacher=teacher or None,
             watch=functools.partial(
                 on_process_0(write_curves), workdir.root / "tensorboard" / f"fold{fold.number}" / planned.name
             ),
@@ -129,7 +148,7 @@ def fit(
 
 def _key(config: Config, member: Member, recipe: Recipe) -> Key:
     train, augment = section("train", recipe), section("augment", config.augment)
-    del train["train.checkpoint_steps"], train["train.size"]
+    del train["train.checkpoint_steps"], train["train.size"], train["train.bits"], augment["augment.control"]
     if not augment.pop("augment.enabled"):
         augment = dict.fromkeys(augment, 0.0)
     sources = list(map(plugins.fingerprint, (member.network, recipe.loss, recipe.optimizer)))
@@ -141,6 +160,7 @@ def _key(config: Config, member: Member, recipe: Recipe) -> Key:
         **train,
         **augment,
         "train.weights": _identity(recipe.weights),
+        "train.teacher": recipe.teacher and starting.teacher_identity(recipe.teacher),
         "train.loss": plugins.defined_name(plugins.for_json(recipe.loss)),
         "train.optimizer": plugins.defined_name(plugins.for_json(recipe.optimizer)),
         "source.fingerprint": sources if any(sources) else None,
@@ -151,7 +171,7 @@ def _identity(start: str) -> str:
     if start in (*weights.PRETRAINED, "random"):
         return start
     if model := starting.model_at(start):
-        return f"model {fingerprint(model.members)[:16]}"
+        return f"model {fingerprint({network: own for network, (_, own) in model.firsts.items()})[:16]}"
     path = Path(start).expanduser()
     if not path.is_file():
         raise InputError(

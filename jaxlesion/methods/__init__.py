@@ -8,6 +8,8 @@ from jaxlesion.methods.whale import WhaleHead
 from jaxlesion.runtime import plugins
 
 SHIFTING, WHALE = "shifting", "whale"
+# These end the names of the controls that were trained without augmentation, and on whole images.
+UNAUGMENTED, UNCROPPED = "_unaugmented", "_uncropped"
 METHODS: dict[str, type[Head]] = {SHIFTING: ShiftEnsemble, WHALE: WhaleHead, "probe": LinearProbe}
 
 

@@ -73,6 +73,14 @@ class ShiftEnsemble(Head):
         return [offsets[share] for share in partition(self.seed, len(offsets), self.members, draw)]
 
     @property
+    def owners(self) -> np.ndarray:
+        """`[S]`: the member that each of the `offsets` is given to."""
+        owners = np.empty(len(self.offsets), int)
+        for member, share in enumerate(partition(self.seed, len(owners), self.members)):
+            owners[share] = member
+        return owners
+
+    @property
     def views(self) -> list[np.ndarray]:
         """The most that each member scores in this mode."""
         return [NO_SHIFT] * self.members if self.mode == "none" else self.shares()

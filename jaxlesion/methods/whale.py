@@ -16,11 +16,13 @@ from jaxlesion.runtime import mesh
 from jaxlesion.runtime.progress import bar
 from jaxlesion.runtime.tensors import Arrays
 from jaxlesion.selection.fusion import Fusion, fit_fusion, fuse
-from jaxlesion.selection.softmax import Softmax, fit_softmax, probabilities
+from jaxlesion.selection.softmax import PENALTIES, Softmax, probabilities, tuned_softmax
 from jaxlesion.selection.subsets import Search, select
 
 # More rows than this would sharpen no correlation, and fusion holds several copies of them.
 _FUSION_ROWS = 20_000
+# Raise this with any change to what the gate keeps.
+_GATE_VERSION = 2
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -47,8 +49,9 @@ class WhaleHead(Head):
         steps = Steps(train, validation, config)
         folds = validation.folds(config.whale.cross_folds)
         numbers = range(folds.max() + 1)
-        masks = steps.searches("cross", steps.search, numbers, folds != np.array(numbers)[:, None])["mask"]
-        each = scores_of(steps.classifiers("cross", masks), steps.fused(validation))
+        counted = folds != np.array(numbers)[:, None]
+        masks = steps.searches("cross", steps.search, numbers, counted)["mask"]
+        each = scores_of(steps.classifiers("cross", masks, counted=counted), steps.fused(validation))
         return each[folds, np.arange(len(folds))]
 
     def save(self) -> dict[str, Any]:
@@ -75,10 +78,16 @@ class Steps:
         return [name for name, network in self.train.networks.items() if network in wanted]
 
     @property
+    def balanced(self) -> bool:
+        return self.config.evaluate.rule == "balanced_accuracy"
+
+    @functools.cached_property
     def search(self) -> Search:
-        whale, balanced = self.config.whale, self.config.evaluate.rule == "balanced_accuracy"
+        """With the penalty that suits all of the fused features."""
+        whale = self.config.whale
+        l2 = whale.l2 or self.classifiers("all", np.ones((1, len(self.fusion.bias)), bool))["l2"].item()
         return Search(
-            whale.whales, whale.iterations, whale.switch, whale.gate, balanced, whale.l2, whale.smoothing
+            whale.whales, whale.iterations, whale.switch, whale.gate, self.balanced, l2, whale.smoothing
         )
 
     @property
@@ -121,33 +130,52 @@ class Steps:
             return found._asdict()
 
         settings = {"search": dataclasses.asdict(search), "seed": self.seed, "numbers": list(numbers)}
-        settings["counted"] = None if counted is None else hashlib.sha256(counted.tobytes()).hexdigest()
-        return self.cached(f"search-{name}", settings, run)
+        return self.cached(
+            f"search-{name}", settings | {"counted": _digest(counted), "gate": _GATE_VERSION}, run
+        )
 
-    def classifiers(self, name: str, masks: np.ndarray, features: np.ndarray | None = None) -> Arrays:
-        """`weights` and `bias` for each of `masks` over the training `features`, by default the fused."""
-        search, train = self.search, self.train
+    def classifiers(
+        self,
+        name: str,
+        masks: np.ndarray,
+        features: Callable[[Members], np.ndarray] | None = None,
+        counted: np.ndarray | None = None,
+    ) -> Arrays:
+        """`weights`, `bias` and `l2` for each of `masks` over the `features`, by default the fused."""
+        train, penalties = self.train, (self.config.whale.l2,) if self.config.whale.l2 else PENALTIES
 
         def fit() -> Arrays:
-            rows, start = self.fused(train) if features is None else features, time.perf_counter()
-            fitted = fit_softmax(
-                rows, train.labels, len(train.prior), masks, balanced=search.balanced, l2=search.l2
+            parts = [((features or self.fused)(rows), rows.labels) for rows in (train, self.validation)]
+            start = time.perf_counter()
+            fitted, l2 = tuned_softmax(
+                parts[0],
+                parts[1],
+                len(train.prior),
+                masks,
+                balanced=self.balanced,
+                penalties=penalties,
+                counted=counted,
             )
-            return jax.device_get(fitted)._asdict() | {"seconds": time.perf_counter() - start}
+            return fitted._asdict() | {"l2": l2, "seconds": time.perf_counter() - start}
 
         settings = {
-            "masks": hashlib.sha256(masks.tobytes()).hexdigest(),
-            "l2": search.l2,
-            "balanced": search.balanced,
+            "masks": _digest(masks),
+            "counted": _digest(counted),
+            "l2": penalties,
+            "balanced": self.balanced,
         }
         fitted = self.cached(f"softmax-{name}", settings, fit)
-        change = np.log(train.prior / (1.0 if search.balanced else train.prevalence))
+        change = np.log(train.prior / (1.0 if self.balanced else train.prevalence))
         return fitted | {"bias": fitted["bias"] + change.astype(np.float32)}
 
     def cached(self, name: str, settings: Mapping[str, Any], compute: Callable[[], Arrays]) -> Arrays:
         whale = self.config.whale
         fusion = {"extractors": self.extractors, "fusion": (whale.correlation, whale.retries)}
         return self.train.cached(name, {**fusion, **settings}, compute)
+
+
+def _digest(flags: np.ndarray | None) -> str | None:
+    return None if flags is None else hashlib.sha256(flags.tobytes()).hexdigest()
 
 
 def scores_of(classifiers: Arrays, features: np.ndarray) -> np.ndarray:

@@ -34,7 +34,7 @@ from jaxlesion.runtime.files import require_known_format
 from jaxlesion.runtime.precision import float32_jit
 from jaxlesion.runtime.tensors import CHECKSUM, Arrays, load_tree, save_tree
 
-FORMAT = 4
+FORMAT = 5
 MODEL_FILE = "model.safetensors"
 # Devices differ by far less than this share of the largest feature, and other code by far more.
 _SAME_FEATURES = 1e-3
@@ -78,7 +78,7 @@ def save(model: Model, path: Path) -> None:
         for name, member in model.members.items()
         if plugins.is_reference(member.network)
     }
-    save_tree(path, tree, describe(model))
+    save_tree(path, tree, describe(model), pack=True)
 
 
 def load(

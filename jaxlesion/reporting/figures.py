@@ -88,14 +88,21 @@ def forest(table: pd.DataFrame, names: Sequence[str], column: str, *, zero: bool
     return figure
 
 
-def split_bars(table: pd.DataFrame) -> Figure:
+def split_bars(table: pd.DataFrame, label: str, errors: pd.DataFrame | None = None) -> Figure:
     """`table` has a row for each split and a column for each method."""
     figure = Figure((7, 3))
     axes, width = figure.subplots(), 0.8 / table.shape[1]
     bars = [
-        axes.bar(table.index + n * width - 0.4, table[m], width, align="edge") for n, m in enumerate(table)
+        axes.bar(
+            table.index + n * width - 0.4,
+            table[m],
+            width,
+            align="edge",
+            yerr=None if errors is None else errors[m],
+        )
+        for n, m in enumerate(table)
     ]
-    axes.set(xlabel="Split", ylabel="Balanced accuracy", xticks=table.index)
+    axes.set(xlabel="Split", ylabel=label, xticks=table.index)
     legend(figure, bars, list(table), loc="outside upper center", ncols=4)
     return figure
 
@@ -184,13 +191,15 @@ def curves(table: pd.DataFrame, by: str, along: str, columns: Sequence[str]) -> 
     return figure
 
 
-def sweep(table: pd.DataFrame, metric: str) -> Figure:
-    grid = table.pivot_table(f"mean_{metric}", "rho", "stride")
+def sweep(table: pd.DataFrame, metric: str, pooling: str) -> Figure:
+    grid = table.pivot_table(f"{pooling}_{metric}", "rho", "stride")
     figure = Figure((1.6 + 0.7 * grid.shape[1], 1 + 0.35 * len(grid)))
     axes, values = figure.subplots(), grid.to_numpy()
     texts = np.where(np.isnan(values), "", np.char.mod("%.3f", values))
     heat(axes, values, texts, np.nanmin(values) - 0.005, np.nanmax(values) + 0.005)
     axes.set_xticks(range(grid.shape[1]), list(grid))
     axes.set_yticks(range(len(grid)), [f"{rho:g}" for rho in grid.index])
-    axes.set(xlabel="Stride R", ylabel="rho", title=metric.replace("_", " ").capitalize())
+    axes.set(
+        xlabel="Stride R", ylabel="rho", title=f"{metric.replace('_', ' ').capitalize()}, by the {pooling}"
+    )
     return figure

@@ -45,7 +45,7 @@ def write_report(path: Callable[[str], Path], metrics: Entry, report_data: Seque
             ]
             for split, own in zip(splits, report_data, strict=True)
         ]
-        summary = saved(sections.over_splits(metrics)) if several and metrics["summary"] else None
+        overall = list(map(saved, sections.of_run(metrics)))
     methods = tripod.section(metrics)
     write("report/methods.txt", f"{methods.text}\n".encode(errors="replace"))
     environment = jinja2.Environment(
@@ -59,7 +59,7 @@ def write_report(path: Callable[[str], Path], metrics: Entry, report_data: Seque
         leaks=any(split["least_leak"] for split in splits),
         decided_by=words.DECISIONS[metrics["decision"]],
         sizes=saved(Section("", "", {"splits": tables.splits(splits)}))["tables"]["splits"],
-        over_splits=summary,
+        overall=overall,
         parts=parts,
         small=words.small_classes(splits),
         tripod=saved(methods),

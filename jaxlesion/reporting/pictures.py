@@ -34,10 +34,11 @@ def lattice(arrays: Arrays, classes: Sequence[str]) -> Figure:
     first, *panels = figure.subplots(1, len(members) + 1)
     _show(first, arrays["pixels"], f"{short(arrays['image'])}\ntruly {short(classes[arrays['truth']])}")
     colours, cell = np.resize(COLOURS, len(classes)), np.diff(np.unique(dx)).min(initial=np.ptp(dx) + 1)
-    for axes, name, decided in zip(panels, members, arrays["decided"], strict=True):
-        axes.scatter(
-            dx, dy, (115 * cell / (np.ptp(dx) + cell)) ** 2, c=colours[decided], marker="s", linewidths=0
-        )
+    side = 115 * cell / (np.ptp(dx) + cell)
+    for number, (axes, name, decided) in enumerate(zip(panels, members, arrays["decided"], strict=True)):
+        axes.scatter(dx, dy, side**2, c=colours[decided], marker="s", linewidths=0)
+        given = arrays["owners"] == number
+        axes.scatter(dx[given], dy[given], (side / 3) ** 2, c="white", linewidths=0)
         reach = np.abs([dy, dx]).max() + cell
         axes.set(
             title=name, xlabel="dx", ylabel="dy", xlim=(-reach, reach), ylim=(reach, -reach), aspect="equal"
@@ -74,7 +75,8 @@ def heated(pixels: np.ndarray, heat: np.ndarray) -> np.ndarray:
     return (0.45 * pixels.mean(-1, keepdims=True) + 0.55 * colours).astype(np.uint8)
 
 
-def mistakes(arrays: Arrays, classes: Sequence[str]) -> Figure:
+def cases(arrays: Arrays, classes: Sequence[str]) -> Figure:
+    """With any heat `maps` beside the images."""
     rows = -(-len(arrays["pixels"]) // 4)
     figure = Figure((9.6, 1.8 * rows))
     for n, pixels in enumerate(arrays["pixels"]):
@@ -82,5 +84,6 @@ def mistakes(arrays: Arrays, classes: Sequence[str]) -> Figure:
         title = f"{short(arrays['image'][n])}\ntruly {truth}\n"
         title += f"called {decided}, p = {arrays['probability'][n]:.3f}"
         axes = figure.add_subplot(rows, 4, n + 1)
-        _show(axes, np.hstack([pixels, heated(pixels, arrays["maps"][n])]), title, aspect=0.5)
+        panels = [pixels, heated(pixels, arrays["maps"][n])] if "maps" in arrays else [pixels]
+        _show(axes, np.hstack(panels), title, aspect=1 / len(panels))
     return figure

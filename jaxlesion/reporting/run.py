@@ -20,7 +20,7 @@ def show(metrics: Mapping[str, Any]) -> None:
         if "localization" in split:
             whale.localization(split["localization"])
         if "sweep" in split:
-            _sweep(split["sweep"], protocol["rule"])
+            _sweep(split["sweep"], protocol["rule"], protocol["pooling"])
         if "selection" in split:
             whale.selection(split["selection"])
         if "methods" in split:
@@ -40,6 +40,8 @@ def show(metrics: Mapping[str, Any]) -> None:
             {name: row for name, row in metrics["summary"].items() if name not in other}, title=title
         )
         terminal.note("The splits share images, so the deviation is not a standard error.")
+    if "effects" in metrics:
+        _show_table(f"What each step adds, by {metrics['decision']}", tables.effects(metrics["effects"]))
     for note in filter(None, [*data["notes"], words.small_classes(splits)]):
         terminal.note(note)
     terminal.note(f"Data: {data['name']}, {data['images']:,} images. {data['licence']}")
@@ -73,10 +75,12 @@ def _steps(split: Mapping[str, Any], decision: str) -> None:
     if "ablation" in split:
         terminal.comparison(split["ablation"], title=f"Ablation and controls, on {test}", against="whale")
     if "classifiers" in split:
-        whale.classifiers(split["classifiers"], title=f"Classifiers of the kept features, on {test}")
+        _show_table(f"Classifiers of the kept features, on {test}", tables.classifiers(split["classifiers"]))
         terminal.note("The other classifiers are not calibrated, and decide by their largest score.\n")
     if "repeats" in split:
-        whale.repeats(split["repeats"], title=f"Over {split['repeats']['searches']} searches, on {test}")
+        _show_table(
+            f"Over {split['repeats']['searches']} searches, on {test}", tables.repeats(split["repeats"])
+        )
 
 
 def _methods(split: Mapping[str, Any], protocol: Mapping[str, Any]) -> None:
@@ -129,9 +133,9 @@ def _validation(training: Mapping[str, Any]) -> None:
     terminal.table("Validation images (the test images were not scored)", headings, rows)
 
 
-def _sweep(cells: Sequence[Mapping[str, float]], metric: str) -> None:
-    values = {(cell["rho"], cell["stride"]): f"{cell[f'mean_{metric}']:.3f}" for cell in cells}
+def _sweep(cells: Sequence[Mapping[str, float]], metric: str, pooling: str) -> None:
+    values = {(cell["rho"], cell["stride"]): f"{cell[f'{pooling}_{metric}']:.3f}" for cell in cells}
     rhos, strides = (sorted(set(axis)) for axis in zip(*values, strict=True))
     rows = [[f"{rho:g}", *(values.get((rho, stride), "") for stride in strides)] for rho in rhos]
-    title = f"Sweep on validation images: mean {metric.replace('_', ' ')}"
+    title = f"Sweep on validation images: {metric.replace('_', ' ')}, pooled by {pooling}"
     terminal.table(title, ["rho", *(f"R={stride}" for stride in strides)], rows)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_curve
 
-from jaxlesion.reporting import clinical, figures, pictures, tables, words
+from jaxlesion.reporting import clinical, figures, pictures, shifting, tables, words
 from jaxlesion.reporting.section import Section
 
 Entry = Mapping[str, Any]
@@ -15,7 +15,24 @@ Entry = Mapping[str, Any]
 HEADLINE_METHODS = ("final", "unshifted_ensemble", "shifted_ensemble", "whale")
 
 
-def over_splits(metrics: Entry) -> Section:
+def of_run(metrics: Entry) -> Iterator[Section]:
+    """What is said of all splits together."""
+    if metrics["splits"][1:] and metrics["summary"]:
+        yield _over_splits(metrics)
+    if "effects" in metrics:
+        yield Section(
+            "What each step adds",
+            "Paired differences between classifiers that differ in that step alone, on the test images of "
+            f"all splits, by {words.DECISIONS[metrics['decision']]}. A verdict needs a 95% interval that "
+            "leaves out zero. The intervals hold for these trained networks, and are not widened "
+            "for their number.",
+            {"effects": tables.effects(metrics["effects"])},
+        )
+    if "partitions" in metrics["splits"][0]:
+        yield shifting.section(metrics)
+
+
+def _over_splits(metrics: Entry) -> Section:
     each = pd.DataFrame(
         {
             name: split["methods"][name]["balanced_accuracy"]
@@ -31,7 +48,7 @@ def over_splits(metrics: Entry) -> Section:
         "Over all splits",
         "The splits share images, so a standard deviation is not a standard error.",
         {"summary": tables.spread(metrics["summary"], decisions)},
-        {"by-split": figures.split_bars(each)},
+        {"by-split": figures.split_bars(each, "Balanced accuracy")},
         {"by-split": each.rename_axis("Split").reset_index()},
     )
 
@@ -48,13 +65,15 @@ def of_split(split: Entry, protocol: Entry, report_data: Entry) -> Iterator[Sect
     if "sweep" in split:
         sweep = pd.DataFrame(split["sweep"])
         text = "The shift ensemble on validation images, as a mean over random partitions."
-        yield Section(
-            "The sweep", text, {}, {"sweep": figures.sweep(sweep, protocol["rule"])}, {"sweep": sweep}
-        )
+        poolings = {"sweep": "mean", "sweep-median": "median"}
+        drawn = {name: figures.sweep(sweep, protocol["rule"], own) for name, own in poolings.items()}
+        yield Section("The sweep", text, {}, drawn, {"sweep": sweep})
     if "lattice" in report_data:
         yield _lattice(split, report_data["lattice"], classes)
     if "selection" in split:
         yield _whale(split)
+    if "examples" in report_data:
+        yield _examples(report_data["examples"], classes)
     if "localization" in split:
         masks = split["localization"]["training_masks"]
         steps = (
@@ -174,13 +193,16 @@ def _lattice(split: Entry, arrays: Entry, classes: list[str]) -> Section:
     return Section(
         "The lattice of shifts",
         "Each member's most probable class at each shift, for the test image that was the closest call. "
+        "A dot marks the shifts that the partition gives to that member. "
         "On average "
         f"an image took {split['shifts']['mean']:.1f} of the {split['shifts']['lattice']} shifts.{spread}",
         {"partitions": tables.spread(split["partitions"], rules)} if "partitions" in split else {},
         {"lattice": pictures.lattice(arrays, classes)},
         {
             "lattice": pd.DataFrame(
-                dict(zip(("dy", "dx", "symmetry"), arrays["offsets"].T, strict=False)) | decided
+                dict(zip(("dy", "dx", "symmetry"), arrays["offsets"].T, strict=False))
+                | decided
+                | {"Given to": np.take(arrays["members"], arrays["owners"])}
             )
         },
     )
@@ -188,28 +210,51 @@ def _lattice(split: Entry, arrays: Entry, classes: list[str]) -> Section:
 
 def _whale(split: Entry) -> Section:
     selection, history = split["selection"], tables.searches(split["selection"])
+    shown = {name: tables.methods(split[name]) for name in ("ablation", "classifiers") if name in split}
+    if "classifiers" in split:
+        shown["classifier-metrics"] = tables.classifiers(split["classifiers"])
+    if "repeats" in split:
+        shown["repeated-searches"] = tables.repeats(split["repeats"])
+    members = {own for name in split["training"] for own in (name, name.removesuffix("_crop"))}
+    if members & set(methods := split.get("methods", {})):
+        shown["single-networks"] = tables.methods(
+            {n: own for n, own in methods.items() if n in {*members, "whale"}}
+        )
     return Section(
         "Whale search",
         f"The search kept {selection['searches']['whale']['kept']:,} of {selection['features']:,} fused "
         "features. Its fitness is measured on validation images, and lower is better. "
         "The tables are for test images.",
-        {name: tables.methods(split[name]) for name in ("ablation", "classifiers") if name in split},
+        shown,
         {"convergence": figures.curves(history, "Search", "Iteration", ["Fitness", "Features kept"])},
         {"convergence": history},
     )
 
 
-def _mistakes(arrays: Entry, classes: list[str]) -> Section:
+def _cases(arrays: Entry, classes: list[str]) -> pd.DataFrame:
     table = {
         "Test image": arrays["image"],
         "True class": np.take(classes, arrays["truth"]),
         "Decided class": np.take(classes, arrays["decided"]),
         "Probability": arrays["probability"],
     }
+    return pd.DataFrame(table)
+
+
+def _examples(arrays: Entry, classes: list[str]) -> Section:
+    return Section(
+        "Example predictions",
+        "The first test image of each class, as the members see it, with its most probable class.",
+        figures={"examples": pictures.cases(arrays, classes)},
+        data={"examples": _cases(arrays, classes)},
+    )
+
+
+def _mistakes(arrays: Entry, classes: list[str]) -> Section:
     return Section(
         "The most confident mistakes",
         "Beside each image is the members' mean class-activation map for the most probable class. "
         "It shows where they found their evidence, and is as coarse as their last layer.",
-        figures={"mistakes": pictures.mistakes(arrays, classes)},
-        data={"mistakes": pd.DataFrame(table)},
+        figures={"mistakes": pictures.cases(arrays, classes)},
+        data={"mistakes": _cases(arrays, classes)},
     )

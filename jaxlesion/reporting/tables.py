@@ -52,6 +52,45 @@ def methods(results: Entry) -> pd.DataFrame:
     return pd.DataFrame([row(name, own) for name, own in results.items()])
 
 
+def classifiers(results: Entry) -> pd.DataFrame:
+    """As in paper B, whose F1 is the harmonic mean of macro precision and macro sensitivity."""
+
+    def row(name: str, own: Entry) -> dict[str, Any]:
+        recall, precision = own["balanced_accuracy"], own["macro_precision"]
+        return {
+            "Classifier": name,
+            **estimate("Sensitivity", recall, own["intervals"]["balanced_accuracy"]),
+            "Precision": precision,
+            "Harmonic F1": 2 * recall * precision / (recall + precision) if recall and precision else None,
+            "AUC": own["macro_auc"],
+            "Accuracy": own["accuracy"],
+            "Seconds": own["seconds"],
+        }
+
+    return pd.DataFrame([row(name, own) for name, own in results.items()])
+
+
+def repeats(entry: Entry) -> pd.DataFrame:
+    names = _OVERALL | {"fitness": "Fitness (validation)", "kept": "Features kept"}
+    columns = {"min": "Least", "mean": "Mean", "max": "Most", "sd": "Deviation"}
+    return pd.DataFrame(
+        {"Metric": name} | {text: entry["spread"][key][own] for own, text in columns.items()}
+        for key, name in names.items()
+    )
+
+
+def effects(entries: Sequence[Entry]) -> pd.DataFrame:
+    def columns(heading: str, own: Entry) -> dict[str, Any]:
+        return estimate(heading, own["value"], own["interval"]) | {f"{heading} verdict": own["verdict"]}
+
+    return pd.DataFrame(
+        {key.capitalize(): own[key] for key in ("step", "with", "without")}
+        | columns("Accuracy", own["accuracy"])
+        | columns("Balanced accuracy", own["balanced_accuracy"])
+        for own in entries
+    )
+
+
 def decisions(results: Entry) -> pd.DataFrame:
     return pd.DataFrame({"Decision": name} | overall(own) for name, own in results.items())
 

@@ -106,6 +106,10 @@ def _training(metrics: Entry) -> Iterator[str]:
             f"{own['frozen_stages']} stages frozen ({own['optimizer']}, peak learning rate "
             f"{own['learning_rate']:g}, batch {own['batch_size']}); the {epoch} was kept."
         )
+        if own["teacher"]:
+            yield f"It learnt the outputs of {PurePath(own['teacher']).name}, in place of the labels."
+        if own["bits"] == 8:
+            yield "Its kernels were then rounded to 8 bits."
     if not any(own["epochs"] for own in recipes.values()):
         return
     warped = {"rotation": augment["rotate"], "zoom": augment["zoom"], "translation": augment["translate"]}
@@ -142,7 +146,7 @@ def _scoring(metrics: Entry) -> Iterator[str]:
         where = (
             "out-of-fold scores, those of the other folds for each fold"
             if protocol["design"] == "cross-validation"
-            else "the calibration part"
+            else f"the {_listed(fitted['parts'])} rows"
         )
         yield (
             f"A temperature, a correction of the prior and {fitted['coverage']:.0%} class-conditional "

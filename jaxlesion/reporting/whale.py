@@ -4,18 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxlesion.reporting import terminal
-from jaxlesion.reporting.terminal import figure, with_interval
+from jaxlesion.reporting.terminal import with_interval
 
 Entry = Mapping[str, Any]
 
 _OVERLAPS = {"dice": "Dice", "jaccard": "Jaccard", "thresholded_jaccard": "Thresholded\nJaccard"}
-_REPEATED = {
-    "balanced_accuracy": "Balanced accuracy",
-    "accuracy": "Accuracy",
-    "macro_f1": "Macro F1",
-    "fitness": "Fitness (validation)",
-    "kept": "Features kept",
-}
 
 
 def localization(entry: Entry) -> None:
@@ -39,7 +32,7 @@ def selection(entry: Entry) -> None:
     terminal.note(
         f"Fusion filled {entry['features']:,} slots: {slots['paired']:,} with pairs, "
         f"{sum(slots['retried']):,} with pairs of neighbour sums, "
-        f"{slots['unpaired']:,} with single features.\n"
+        f"{slots['unpaired']:,} with single features. The classifier's penalty is {entry['l2']:g}.\n"
     )
     title = "Searches, on the validation rows that they tuned on"
     terminal.table(title, ["Search", "Features kept", "Error term", "Fitness"], rows)
@@ -52,31 +45,3 @@ def choice(entry: Entry, rule: str) -> None:
             f"The final method is {entry['method']}. "
             f"Validation {rule.replace('_', ' ')}: {', '.join(each)}.\n"
         )
-
-
-def classifiers(results: Entry, *, title: str) -> None:
-    def row(name: str, own: Entry) -> list[str]:
-        recall, precision = own["balanced_accuracy"], own["macro_precision"]
-        f1 = 2 * recall * precision / (recall + precision) if recall and precision else None
-        others = (precision, f1, own["macro_auc"], own["accuracy"])
-        sensitivity = with_interval(recall, own["intervals"]["balanced_accuracy"])
-        return [name, sensitivity, *map(figure, others), f"{own['seconds']:.1f}"]
-
-    headings = [
-        "Classifier",
-        "Sensitivity\n[95% interval]",
-        "Prec.",
-        "F1 of\nthe two",
-        "AUC",
-        "Accuracy",
-        "Seconds",
-    ]
-    terminal.table(title, headings, [row(name, own) for name, own in results.items()])
-
-
-def repeats(entry: Entry, *, title: str) -> None:
-    rows = [
-        [heading, *(figure(entry["spread"][name][key]) for key in ("min", "mean", "max", "sd"))]
-        for name, heading in _REPEATED.items()
-    ]
-    terminal.table(title, ["Metric", "Least", "Mean", "Most", "Deviation"], rows)

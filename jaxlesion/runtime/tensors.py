@@ -14,6 +14,7 @@ from flax import traverse_util
 
 from jaxlesion.errors import DamagedError
 from jaxlesion.runtime.files import replacing
+from jaxlesion.runtime.quantization import packed, unpacked
 
 CHECKSUM = "checksum"
 
@@ -21,8 +22,10 @@ CHECKSUM = "checksum"
 Arrays = dict[str, Any]
 
 
-def save_tree(path: Path, tree: dict, description: Mapping[str, Any] | None = None) -> None:
-    flat = flattened(tree)
+def save_tree(
+    path: Path, tree: dict, description: Mapping[str, Any] | None = None, *, pack: bool = False
+) -> None:
+    flat = packed(flattened(tree)) if pack else flattened(tree)
     description = {**(description or {}), CHECKSUM: checksum(flat, description or {})}
     # Under one key, since safetensors writes several in an order that varies.
     with replacing(path) as temporary:
@@ -40,7 +43,7 @@ def load_tree(path: Path) -> tuple[dict, dict[str, Any]]:
     described = {key: value for key, value in description.items() if key != CHECKSUM}
     if CHECKSUM in description and description[CHECKSUM] != checksum(flat, described):
         raise DamagedError(path, "it does not match its checksum")
-    return traverse_util.unflatten_dict(flat, sep="/"), description
+    return traverse_util.unflatten_dict(unpacked(flat), sep="/"), description
 
 
 def flattened(tree: dict) -> dict[str, np.ndarray]:

@@ -105,7 +105,14 @@ class WhaleSelector(SelectorMixin, BaseEstimator):
             (X[held], labels[held]),
             len(classes),
             Search(
-                self.whales, self.iterations, self.switch, self.gate, self.balanced, self.l2, self.smoothing
+                self.whales,
+                self.iterations,
+                self.switch,
+                False,
+                self.balanced,
+                self.l2,
+                self.smoothing,
+                thinning=self.gate,
             ),
         )
         self.support_, self.history_ = found.mask[0], found.history[0]

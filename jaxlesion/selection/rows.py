@@ -1,5 +1,7 @@
 """Checks and weights for rows of features and their labels."""
 
+from typing import Any
+
 import numpy as np
 from jax.typing import ArrayLike
 
@@ -34,6 +36,21 @@ def shares(labels: np.ndarray, balanced: bool) -> np.ndarray:
     """Each row's weight, summing to 1. If `balanced`, the classes that are present weigh alike."""
     weights = 1 / np.bincount(labels)[labels] if balanced else np.ones(len(labels))
     return weights / weights.sum()
+
+
+def row_weights(labels: np.ndarray, counted: Any, count: int, balanced: bool) -> np.ndarray:
+    """`[R, N]`: what each validation row weighs for each of `count` searches or classifiers."""
+    counted = np.ones((count, len(labels)), bool) if counted is None else np.asarray(counted)
+    if counted.dtype != bool or counted.shape != (count, len(labels)):
+        raise InputError(
+            f"counted must be [{count}, {len(labels)}] booleans, not {counted.dtype} {counted.shape}."
+        )
+    if not counted.any(1).all():
+        raise InputError("Every search needs at least one validation row to measure its error on.")
+    weights = np.zeros(counted.shape, np.float32)
+    for row, used in zip(weights, counted, strict=True):
+        row[used] = shares(labels[used], balanced)
+    return weights
 
 
 def padded(array: np.ndarray, axis: int = 0) -> np.ndarray:

@@ -4,19 +4,21 @@ Each minimises the weighted mean cross-entropy plus `l2 / 2` times its squared w
 features. The fit is written for one subset: under `vmap`, all subsets share each matrix product.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax.typing import ArrayLike
 
 from jaxlesion.errors import InputError
 from jaxlesion.runtime.precision import float32_jit
-from jaxlesion.selection.rows import Rows, checked, finite, padded, shares
+from jaxlesion.selection.rows import Rows, checked, finite, padded, row_weights, shares
 
 L2 = 0.3
+PENALTIES = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001)
 _RANK = 24
 # A fit ends when the gradient's norm, measured by the inverse curvature, is below the tolerance.
 _TOLERANCE, _MOST_STEPS = 1e-4, 3000
@@ -150,13 +152,52 @@ def fit_softmax(
     l2: float = L2,
 ) -> Softmax:
     """A converged classifier for each row of `masks`, `[P, D]`. If `balanced`, its class prior is uniform."""
-    problem, scaler = pose((features, labels), classes, balanced, l2)
+    return _fitted(*pose((features, labels), classes, balanced, l2), masks)
+
+
+def _fitted(problem: Problem, scaler: Scaler, masks: ArrayLike) -> Softmax:
     masks = np.asarray(masks)
     if masks.dtype != bool or masks.shape[1:] != scaler.mean.shape:
         raise InputError(f"masks must be [P, {len(scaler.mean)}] booleans, not {masks.dtype} {masks.shape}.")
     fitted = np.asarray(converge(problem, masks))
     weights = fitted[..., :-1] * scaler.factor
     return Softmax(jnp.asarray(weights.swapaxes(1, 2)), jnp.asarray(fitted[..., -1] - weights @ scaler.mean))
+
+
+def tuned_softmax(
+    training: Rows,
+    validation: Rows,
+    classes: int,
+    masks: np.ndarray,
+    *,
+    balanced: bool,
+    penalties: Sequence[float] = PENALTIES,
+    counted: np.ndarray | None = None,
+) -> tuple[Softmax, np.ndarray]:
+    """`fit_softmax`, with the penalty `[P]` that gives each subset its least log loss on `validation`.
+
+    The `penalties` fall, and a subset takes the last before its loss rises, since weak ones are slow to fit.
+    `counted`, `[P, N]`, has the validation rows that each subset may use.
+    """
+    problem, scaler = pose(training, classes, balanced, penalties[0])
+    features, labels = checked(validation, classes, "validation", len(scaler.mean))
+    weights = row_weights(labels, counted, len(masks), balanced)
+    least, chosen, falling = np.full(len(masks), np.inf), np.zeros(len(masks)), np.ones(len(masks), bool)
+    best = np.zeros((*masks.shape, classes), np.float32), np.zeros((len(masks), classes), np.float32)
+    for l2 in penalties:
+        change = (problem.penalty * (l2 / penalties[0] - 1)).astype(np.float32)
+        curvature = problem.curvature._replace(diagonal=problem.curvature.diagonal + change)
+        fitted = _fitted(
+            problem._replace(penalty=problem.penalty + change, curvature=curvature), scaler, masks
+        )
+        fitted = jax.device_get(fitted)
+        logs = scipy.special.log_softmax(features @ fitted.weights + fitted.bias[:, None], -1)
+        losses = -(logs[:, np.arange(len(labels)), labels] * weights).sum(1)
+        if not (falling := falling & (losses < least)).any():
+            break
+        for kept, new in zip((*best, least, chosen), (*fitted, losses, np.full(len(masks), l2)), strict=True):
+            kept[falling] = new[falling]
+    return Softmax(*best), chosen
 
 
 def probabilities(classifier: Softmax, features: ArrayLike) -> jax.Array:

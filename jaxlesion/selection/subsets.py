@@ -15,8 +15,8 @@ from jaxlesion.errors import InputError
 from jaxlesion.kernels.fusion import on_cpu
 from jaxlesion.runtime.precision import float32_jit
 from jaxlesion.selection import fitness
-from jaxlesion.selection.gate import KEEP, gate, subset
-from jaxlesion.selection.rows import Rows, checked, padded, shares
+from jaxlesion.selection.gate import KEEP, subset, thinned
+from jaxlesion.selection.rows import Rows, checked, padded, row_weights
 from jaxlesion.selection.softmax import L2, pose
 from jaxlesion.selection.whale import Found, whale_search
 
@@ -27,9 +27,10 @@ CPU_CHUNK, ACCELERATOR_CHUNK = 1, 16
 
 @dataclass(frozen=True)
 class Search:
-    """`density` is the chance that random search keeps a feature.
+    """`gate` and `thinning` are the two readings of Eq. 30 in `selection.gate`.
 
-    By default each subset draws its own: at a fixed half, whales could win by their size alone.
+    `density` is the chance that random search keeps a feature. By default each subset draws its own: at a
+    fixed half, whales could win by their size alone.
     """
 
     whales: int = 30
@@ -41,6 +42,7 @@ class Search:
     smoothing: float = 0.25
     method: str = "whale"
     density: float | None = None
+    thinning: bool = False
 
     def __post_init__(self) -> None:
         if self.method not in METHODS:
@@ -88,6 +90,7 @@ def _searches(
     sharding: NamedSharding | None,
 ) -> tuple:
     width = len(anchor.penalty) - 1
+    kept = functools.partial(subset, gate=search.gate and search.method == "whale")
 
     def everywhere(tree: Any) -> Any:
         return (
@@ -98,7 +101,7 @@ def _searches(
 
     def one(key: jax.Array, weights: jax.Array) -> tuple:
         def score(position: jax.Array) -> jax.Array:
-            mask = subset(position)
+            mask = kept(position)
             error = fitness.error(anchor, validation[0], validation[1], weights, mask, search.smoothing)
             return fitness.ERROR_WEIGHT * error + fitness.size_cost(mask)
 
@@ -123,28 +126,13 @@ def _searches(
                 # Clipping would tie many features at 0 or 1, and tied features move as one.
                 clip=False,
                 batched=True,
-                gate=gate if search.gate else None,
+                gate=thinned if search.thinning else None,
             )
-        masks = jax.vmap(subset)(found.path)
+        masks = jax.vmap(kept)(found.path)
         error = jnp.maximum(found.fitness - fitness.size_cost(masks[-1]), 0) / fitness.ERROR_WEIGHT
         return masks[-1], found.fitness, error, found.history, masks.sum(-1)
 
     return everywhere(jax.vmap(one)(keys, weights))
-
-
-def _error_weights(labels: np.ndarray, counted: Any, count: int, balanced: bool) -> np.ndarray:
-    """`[R, N]`: what each validation row weighs in each search's error."""
-    counted = np.ones((count, len(labels)), bool) if counted is None else np.asarray(counted)
-    if counted.dtype != bool or counted.shape != (count, len(labels)):
-        raise InputError(
-            f"counted must be [{count}, {len(labels)}] booleans, not {counted.dtype} {counted.shape}."
-        )
-    if not counted.any(1).all():
-        raise InputError("Every search needs at least one validation row to measure its error on.")
-    weights = np.zeros(counted.shape, np.float32)
-    for row, used in zip(weights, counted, strict=True):
-        row[used] = shares(labels[used], balanced)
-    return weights
 
 
 def select(
@@ -176,7 +164,7 @@ def select(
         raise InputError(f"keys must hold one key a search, as jax.random.split gives, not {keys.shape}.")
     problem, scaler = pose(training, classes, search.balanced, search.l2)
     features, labels = checked(validation, classes, "validation", len(scaler.mean))
-    weights = padded(_error_weights(labels, counted, len(keys), search.balanced), axis=1)
+    weights = padded(row_weights(labels, counted, len(keys), search.balanced), axis=1)
     shared = fitness.anchor(problem), jax.device_put((padded(scaler(features)), padded(labels)))
     chunk = chunk or (CPU_CHUNK if on_cpu() else ACCELERATOR_CHUNK)
     # The last chunk is filled with repeats, so that one program serves any number of searches.

@@ -16,6 +16,7 @@ from jaxlesion.runtime import plugins
 from jaxlesion.runtime.mesh import unpadded
 from jaxlesion.runtime.precision import float32_jit
 from jaxlesion.training.augment import augment, mixup
+from jaxlesion.training.distillation import distillation_loss
 from jaxlesion.training.step import Batch, Objective
 
 LOSSES: dict[str, Callable] = {"cross_entropy": optax.softmax_cross_entropy_with_integer_labels}
@@ -37,22 +38,29 @@ def check(backbone: Backbone, recipe: Recipe) -> None:
     Classifier(backbone, 1, recipe.frozen_stages, drop_path=recipe.drop_path)
 
 
+def augmented(recipe: Recipe, augmentation: Augment, size: int, batch: Batch, key: jax.Array) -> Batch:
+    """The batch as the network sees it. With mixup it gains each image's `own` share."""
+    batch = unpadded(batch, recipe.batch_size)
+    batch["images"] = augment(jax.random.split(key)[0], batch["images"], augmentation, size)
+    if recipe.mixup:
+        batch["images"], batch["own"] = mixup(jax.random.fold_in(key, 2), batch["images"], recipe.mixup)
+    return batch
+
+
 def objective(
     classifier: Classifier, variables: Variables, recipe: Recipe, augmentation: Augment, steps: int
 ) -> Objective:
-    """For batches of uint8 `images` and their `labels`."""
+    """For batches of uint8 `images`, their `labels` and any `teacher` logits."""
     per_image, depths = loss_of(recipe), classifier.depths(variables["params"])
 
     def prepare(variables: Variables, batch: Batch, key: jax.Array) -> Batch:
-        batch, size = unpadded(batch, recipe.batch_size), classifier.backbone.size
-        images = augment(jax.random.split(key)[0], batch["images"], augmentation, size)
-        prepared = {"labels": batch["labels"]}
-        if recipe.mixup:
-            images, prepared["own"] = mixup(jax.random.fold_in(key, 2), images, recipe.mixup)
-        return prepared | {"maps": classifier.frozen_part(variables, images)}
+        batch = augmented(recipe, augmentation, classifier.backbone.size, batch, key)
+        return {"maps": classifier.frozen_part(variables, batch.pop("images")), **batch}
 
     def loss(variables: Variables, batch: Batch, key: jax.Array) -> tuple[jax.Array, Variables]:
         logits, updated = classifier.trained_part(variables, batch["maps"], jax.random.split(key)[1])
+        if recipe.teacher:
+            return distillation_loss(logits, batch["teacher"], recipe.teacher_temperature).mean(), updated
         losses = per_image(logits, batch["labels"])
         if recipe.mixup:
             others = per_image(logits, jnp.roll(batch["labels"], 1))

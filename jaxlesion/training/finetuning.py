@@ -1,5 +1,6 @@
 """Fine-tunes one classifier, and keeps the epoch that does best on the validation rows."""
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,8 @@ from jaxlesion.config.schema import Augment, Recipe
 from jaxlesion.evaluation import metrics
 from jaxlesion.runtime import mesh, progress
 from jaxlesion.training import divergence, loop, sampling
-from jaxlesion.training.classification import objective, training_classifier
+from jaxlesion.training.classification import augmented, objective, training_classifier
+from jaxlesion.training.distillation import Teacher, teaching
 from jaxlesion.training.feeding import Examples, Feed, feed, streamed
 from jaxlesion.training.statistics import remeasured
 from jaxlesion.training.step import Batch
@@ -37,6 +39,7 @@ def finetune(
     name: str,
     checkpoints: Checkpoints,
     sources: Examples | None = None,
+    teacher: Teacher | None = None,
     watch: Callable[[dict], None] = lambda history: None,
 ) -> tuple[Variables, dict]:
     """The chosen epoch's variables, and the history. Raises `InputError` if training diverges.
@@ -60,7 +63,9 @@ def finetune(
     }
     training_batches, validation_batches = feed(sources or training), feed(validation)
     # The yardstick of guessing holds for the cross-entropy alone.
-    yardstick = classes if recipe.loss == "cross_entropy" else None
+    yardstick = classes if recipe.loss == "cross_entropy" and not teacher else None
+    seen = functools.partial(augmented, recipe, augmentation, backbone.size)
+    taught = teacher and teaching(teacher, classifier, seen, minimised.jit, seed)
 
     def positions(epoch: int) -> np.ndarray:
         return sampling.epoch_batches(seed, epoch, training.labels, size, recipe.balance)
@@ -116,7 +121,7 @@ def finetune(
     last = loop.train(
         minimised,
         variables,
-        batches,
+        (lambda done: taught(batches(done), done)) if taught else batches,
         log,
         name=name,
         seed=seed,

@@ -153,6 +153,13 @@ def test_several_splits_have_their_own_predictions_and_one_averaged_model(run, d
             "train.epochs=2",
             "report.enabled",
             "report.images=False",
+            *(
+                "augment.control",
+                "shifting.table",
+                "shifting.rho=4",
+                "shifting.partitions=2",
+                "evaluate.resamples=50",
+            ),
         )
         == 0
     )
@@ -171,6 +178,21 @@ def test_several_splits_have_their_own_predictions_and_one_averaged_model(run, d
     assert "no calibration rows" in both.caveat
     assert [len(names) for names in both.predict(pixels).sets] == [7] * 3
     assert {"summary.csv", "by-split.svg", "fold0", "fold1"} < {p.name for p in workdir.glob("report/*")}
+
+    splits = [own["methods"] for own in metrics(workdir)["splits"]]
+    paper = pd.read_csv(workdir / "report/shifts-and-ensembles.csv", index_col=[0, 1, 2])
+    assert len(paper) == 2 * 2 * 3
+    for augmentation, end in (("on", ""), ("off", "_unaugmented")):
+        mcc = [own[f"tiny_shifted_median{end}"]["macro_mcc"] for own in splits]
+        row = paper.loc[augmentation, "median", "tiny_shifted"]
+        assert [row["MCC"], row["MCC sd"]] == pytest.approx([np.mean(mcc), np.std(mcc, ddof=1)])
+    assert not np.allclose(scores(workdir, "fold0/tiny"), scores(workdir, "fold0/tiny_unaugmented"))
+    right = [
+        sum(np.trace(own[name]["confusion"]) for own in splits)
+        for name in ("unshifted_ensemble", "unshifted_ensemble_unaugmented")
+    ]
+    effects = pd.read_csv(workdir / "report/effects.csv", index_col="Step")
+    assert effects.loc["augmentation", "Accuracy"] == pytest.approx(np.subtract(*right) / len(tested))
 
 
 @pytest.mark.slow

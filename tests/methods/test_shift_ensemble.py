@@ -53,6 +53,14 @@ def test_each_member_sees_all_eight_flips_and_rotations(tuned, data):
     assert [history["chosen_epoch"] for history in training.values()] == [8, 8]
 
 
+@pytest.mark.slow
+def test_validation_rows_calibrate_only_if_they_chose_nothing(tuned, run, workdir):
+    lesions = pd.read_csv(tuned / "splits.csv").groupby("part")["lesion"].nunique()
+    assert sum(jaxlesion.load(tuned).posterior.lesions) == lesions["validation"] + lesions["calibration"]
+    assert run("confidence.on_validation") == 0
+    assert sum(jaxlesion.load(workdir).posterior.lesions) == lesions["calibration"]
+
+
 def test_a_mode_that_was_not_calibrated_says_so_until_it_is(run, workdir):
     assert "confidence.modes=all" in jaxlesion.load(workdir).using("all").caveat
     assert run("confidence.modes=all") == 0

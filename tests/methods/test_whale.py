@@ -5,7 +5,7 @@ import pytest
 
 from jaxlesion.methods import whale
 from jaxlesion.model.file import load
-from tests.runs import forbid, scores, split
+from tests.runs import forbid, metrics, scores, split
 
 
 def test_the_run_reports_every_step_and_control(both):
@@ -14,7 +14,8 @@ def test_the_run_reports_every_step_and_control(both):
         found["methods"]
     )
     assert list(found["ablation"]) == [
-        *("whale_uncropped", "tiny_crop_softmax", "tiny_2_crop_softmax", "concatenation", "fusion"),
+        *("whale_uncropped", "tiny_crop_softmax", "tiny_2_crop_softmax", "concatenation"),
+        *("absolute_values", "fusion"),
         *("random_subset", "random_search", "whale_no_gate", "whale"),
     ]
     assert len(found["classifiers"]) == 7
@@ -22,6 +23,14 @@ def test_the_run_reports_every_step_and_control(both):
         assert result["difference"]["against"] == "whale"
         assert len(scores(both, name)) == found["images"]["test"]
     assert found["ablation"]["fusion"]["balanced_accuracy"] > 0.6
+    effects = {own["step"]: own for own in metrics(both)["effects"]}
+    assert {"localization", "fusion", "selection", "the gate", "shifting", "ensembling"} < set(effects)
+    for metric in ("accuracy", "balanced_accuracy"):
+        paired = found["ablation"]["fusion"]["difference"]
+        assert effects["selection"][metric]["value"] == pytest.approx(-paired[metric])
+        assert effects["selection"][metric]["interval"] == pytest.approx(
+            [-end for end in paired["intervals"][metric][::-1]]
+        )
     assert found["repeats"]["spread"]["fitness"]["sd"] > 0
     assert found["localization"]["training_masks"] == found["images"]["train"]
     assert found["localization"]["test"]["dice"] > 0.85

@@ -5,7 +5,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.class_weight import compute_sample_weight
 
 from jaxlesion.errors import InputError
-from jaxlesion.selection.softmax import fit_softmax, probabilities
+from jaxlesion.selection.softmax import PENALTIES, fit_softmax, probabilities, tuned_softmax
 
 RANDOM = np.random.RandomState(0)
 LABELS = RANDOM.choice(3, 300, p=[0.7, 0.2, 0.1])
@@ -53,3 +53,20 @@ def test_bad_input_is_named():
             fit_softmax(*arguments)
     with pytest.raises(InputError, match="not finite"):
         probabilities(fit_softmax(FEATURES, LABELS, 3, MASKS), holed)
+
+
+def test_each_subset_gets_the_penalty_of_its_least_validation_loss():
+    random = np.random.RandomState(0)
+    features = random.randn(400, 40)
+    labels = (3 * features[:, 0] + random.randn(400) > 0).astype(int)
+    training, validation = (features[:100], labels[:100]), (features[100:], labels[100:])
+    masks = np.arange(40) < np.array([[1], [40]])
+    fitted, chosen = tuned_softmax(training, validation, 2, masks, balanced=False)
+    each = [
+        probabilities(fit_softmax(*training, 2, masks, balanced=False, l2=l2), validation[0])
+        for l2 in PENALTIES
+    ]
+    best = np.log(np.array(each)[:, :, np.arange(300), validation[1]]).sum(-1).argmax(0)
+    assert chosen.tolist() == np.take(PENALTIES, best).tolist()
+    assert chosen[0] < chosen[1]
+    np.testing.assert_allclose(probabilities(fitted, validation[0]), np.array(each)[best, [0, 1]], atol=5e-3)

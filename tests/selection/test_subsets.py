@@ -8,9 +8,10 @@ from scipy import special, stats
 from jaxlesion.benchmarks.inputs.planted import planted
 from jaxlesion.errors import InputError
 from jaxlesion.selection import fitness
-from jaxlesion.selection.gate import gate, subset, threshold
+from jaxlesion.selection.gate import subset, thinned, threshold
 from jaxlesion.selection.softmax import converge, pose
 from jaxlesion.selection.subsets import Search, select
+from jaxlesion.selection.whale import whale_search
 
 PARTS, USEFUL = planted(2000, 100, 15, 4, 0.5)
 TRAINING, VALIDATION = PARTS["train"], PARTS["validation"]
@@ -25,8 +26,16 @@ def test_the_threshold_is_eq_29():
     assert jax.jit(threshold)(leader) == pytest.approx(entropy * kurtosis / (entropy + kurtosis) + 0.1, 1e-4)
 
 
-def test_the_gate_drops_some_features_and_never_all():
-    gated = jax.jit(gate)
+def test_a_whale_keeps_what_passes_its_threshold_and_at_least_its_highest_feature():
+    kept, position = jax.jit(subset, static_argnums=1), np.random.RandomState(0).rand(500).astype(np.float32)
+    np.testing.assert_array_equal(kept(position, True), position > jax.jit(threshold)(position))
+    np.testing.assert_array_equal(kept(position, False), position > 0.5)
+    for gate in (True, False):
+        assert np.flatnonzero(kept(position / 20, gate)).tolist() == [position.argmax()]
+
+
+def test_thinning_drops_some_features_and_never_all():
+    gated = jax.jit(thinned)
     position, leader = np.random.RandomState(0).rand(2, 500).astype(np.float32)
     kept = gated(position, leader) > 0.5
     np.testing.assert_array_equal(kept, 2 * position - 1 >= jax.jit(threshold)(leader))
@@ -35,8 +44,14 @@ def test_the_gate_drops_some_features_and_never_all():
         assert np.flatnonzero(gated(0.5 + position / 100, other) > 0.5).tolist() == [position.argmax()]
 
 
-def test_a_whale_that_keeps_nothing_keeps_its_highest_feature():
-    assert jax.jit(subset)(np.array([0.1, 0.4, 0.2])).tolist() == [False, True, False]
+def test_the_gate_does_not_shrink_subsets_by_itself():
+    def search(key):
+        def noise(position):
+            return jax.numpy.sin(1e4 * subset(position, True) @ np.cos(np.arange(400.0) ** 2))
+
+        return subset(whale_search(key, noise, np.zeros(400), 1.0, clip=False).position, True).mean()
+
+    assert 0.4 < np.median(jax.jit(jax.vmap(search))(KEYS)) < 0.75
 
 
 @pytest.mark.slow
@@ -92,7 +107,7 @@ def test_searches_in_one_vmap_equal_searches_one_by_one():
 
 @pytest.mark.slow
 def test_whales_find_more_planted_features_than_random_search():
-    whale = select(KEYS, TRAINING, VALIDATION, 4, Search())
+    whale = select(KEYS, TRAINING, VALIDATION, 4, Search(gate=False, thinning=True))
     for density in (0.5, float(whale.mask.mean())):
         random = select(KEYS, TRAINING, VALIDATION, 4, Search(method="random", density=density))
         assert whale.mask[:, USEFUL].sum() > random.mask[:, USEFUL].sum()

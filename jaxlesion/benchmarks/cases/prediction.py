@@ -25,7 +25,8 @@ from jaxlesion.model.prediction import Prediction
 from jaxlesion.shifting.ensemble import pool
 
 _SINGLES, _FOLDERS = 7, (200, 2000)
-_TIMED, _ROUNDS, _BUDGET = 256, 3, 90
+# Several short rounds, since a machine's speed drifts more within a long one than the contenders differ.
+_TIMED, _ROUNDS, _BUDGET = 96, 4, 240
 _EARLY = "early stopping"
 
 

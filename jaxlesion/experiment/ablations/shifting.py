@@ -10,7 +10,7 @@ from jaxlesion.evaluation import metrics
 from jaxlesion.experiment import calibration
 from jaxlesion.experiment.comparison import CONTROL, compared, spread
 from jaxlesion.experiment.subset import Subset
-from jaxlesion.methods import SHIFTING
+from jaxlesion.methods import SHIFTING, UNAUGMENTED
 from jaxlesion.methods.shift_ensemble import NO_SHIFT, ShiftEnsemble
 from jaxlesion.posterior.probabilities import RULES
 from jaxlesion.shifting.ensemble import POOLINGS, Scorer, pool, pooled_shares
@@ -42,17 +42,22 @@ def shifts_used(ensemble: ShiftEnsemble, shifts: np.ndarray) -> dict[str, Any]:
     return {"lattice": len(ensemble.offsets), "mean": shifts.mean(), "most": int(shifts.max())}
 
 
-def on_test(test: Subset) -> dict[str, Any]:
+def on_test(test: Subset, unaugmented: Subset | None) -> dict[str, Any]:
     """The fields `shifts` and `partitions` of a split's metrics."""
     ensemble = test.model.ensemble
     found: dict[str, Any] = {"shifts": shifts_used(ensemble, ensemble.outputs(test).shifts)}
     if test.config.shifting.table:
-        found["partitions"] = {f"shifted_ensemble_{own}": _partitions(test, own) for own in POOLINGS}
+        found["partitions"] = {
+            f"shifted_ensemble_{pooling}{end}": _partitions(own, pooling)
+            for end, own in {"": test, UNAUGMENTED: unaugmented}.items()
+            if own
+            for pooling in POOLINGS
+        }
     return found
 
 
 def sweep(validation: Subset) -> list[dict[str, float]]:
-    """The paper's Fig. 3: for each `rho` and stride, the mean and median accuracy over random partitions.
+    """The paper's Fig. 3: for each `rho` and stride, each pooling's mean metrics over random partitions.
 
     All cells come from one table over the union of their lattices. A lattice too small to share has no cell.
     """
@@ -65,11 +70,11 @@ def sweep(validation: Subset) -> list[dict[str, float]]:
     table = validation.table("sweep", np.unique(np.concatenate([cell.offsets for cell in cells]), axis=0))
     rows, weights = [], model.using(method=SHIFTING).posterior.weights(model.decision.rule)
     for cell in cells:
-        decisions = [(own * weights).argmax(1) for own in _over_partitions(validation, cell, table)]
-        tables = np.stack([metrics.confusion(labels, decided, len(model.classes)) for decided in decisions])
         row = {"rho": cell.rho, "stride": cell.stride, "shifts": len(cell.offsets)}
-        for name, summary in itertools.product(RULES, POOLINGS):
-            row[f"{summary}_{name}"] = float(POOLINGS[summary](getattr(metrics, name)(tables)))
+        for pooling in POOLINGS:
+            pooled = _over_partitions(validation, dataclasses.replace(cell, pooling=pooling), table)
+            tables = metrics.confusion(labels, (np.stack(pooled) * weights).argmax(-1), len(model.classes))
+            row |= {f"{pooling}_{name}": float(getattr(metrics, name)(tables).mean()) for name in RULES}
         rows.append(row)
     return rows
 
@@ -87,4 +92,4 @@ def _partitions(test: Subset, pooling: str) -> dict[str, Any]:
         scores = _over_partitions(subset, ensemble, subset.table("lattice", ensemble.offsets))
         return {str(number): own for number, own in enumerate(scores)}
 
-    return spread(list(compared(test, calibration.probabilities(test, each), resamples=0).values()))
+    return spread(list(compared(test, calibration.probabilities(test, each, SHIFTING), resamples=0).values()))

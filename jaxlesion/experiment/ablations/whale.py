@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
@@ -39,7 +40,12 @@ class WhaleAblation:
             for name, found in self._searches.items()
         }
         slots = {"paired": first, "retried": retried, "unpaired": unpaired}
-        return {"features": len(self._mask), "slots": slots, "searches": searches}
+        return {
+            "features": len(self._mask),
+            "slots": slots,
+            "l2": self._steps.classifiers(WHALE, self._mask[None])["l2"].item(),
+            "searches": searches,
+        }
 
     def variants(self, subset: Subset) -> dict[str, np.ndarray]:
         """The outputs of a softmax on each network alone, on all of them, and on the controls' subsets."""
@@ -53,12 +59,19 @@ class WhaleAblation:
         if steps.config.whale.controls:
             fused["random_subset"] = np.random.RandomState(steps.seed).permutation(self._mask)
             fused |= {name: found["mask"][0] for name, found in self._searches.items() if name != WHALE}
-        on_joined = steps.classifiers(
-            "joined", np.stack(list(joined.values())), np.hstack(steps.features(steps.train))
-        )
-        on_fused = steps.classifiers("fused", np.stack(list(fused.values())))
-        results = [*scores_of(on_joined, np.hstack(features)), *scores_of(on_fused, steps.fused(subset))]
-        return dict(zip([*joined, *fused], results, strict=True))
+        tables: dict[str, tuple[dict[str, np.ndarray], Callable]] = {
+            "joined": (joined, lambda rows: np.hstack(steps.features(rows))),
+            "absolute": (
+                {"absolute_values": owner >= 0},
+                lambda rows: np.abs(np.hstack(steps.features(rows))),
+            ),
+            "fused": (fused, steps.fused),
+        }
+        results: dict[str, np.ndarray] = {}
+        for name, (masks, table) in tables.items():
+            fitted = steps.classifiers(name, np.stack(list(masks.values())), table)
+            results.update(zip(masks, scores_of(fitted, table(subset)), strict=True))
+        return results
 
     def classifiers(self, own: np.ndarray) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """The results and scores of the paper's other classifiers, beside our `own` probabilities."""
@@ -73,13 +86,13 @@ class WhaleAblation:
                 steps.fused(test)[:, mask],
             )
             with bar(f"classifier {name}", 1, unit="fit") as progress:
-                scores, seconds = classify(name, steps.seed, training, rows, balanced=steps.search.balanced)
+                scores, seconds = classify(name, steps.seed, training, rows, balanced=steps.balanced)
                 progress.update()
             return {"scores": scores, "seconds": seconds}
 
         settings = {
             "kept": np.flatnonzero(mask).tolist(),
-            "balanced": steps.search.balanced,
+            "balanced": steps.balanced,
             "seed": steps.seed,
         }
         found = {
@@ -114,7 +127,7 @@ class WhaleAblation:
         def each(subset: Subset) -> dict[str, np.ndarray]:
             return {str(n): own for n, own in enumerate(scores_of(fitted, steps.fused(subset)))}
 
-        results = compared(self.test, calibration.probabilities(self.test, each, adjusted=False), resamples=0)
+        results = compared(self.test, calibration.probabilities(self.test, each, WHALE), resamples=0)
         searches = [
             result | {"kept": int(mask.sum()), "fitness": float(fitness)}
             for result, mask, fitness in zip(results.values(), masks, fitnesses, strict=True)
