@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from jaxlesion.config.schema import Config
 from jaxlesion.data.hashes import perceptual_hashes
@@ -106,7 +107,7 @@ class Subset(Rows):
             # Other parts are scored before there is a posterior, and that pass is to serve afterwards too.
             model = model.with_folds(posteriors={})
         if ensemble.mode == "none":
-            return ensemble.pool(self.table("unshifted", NO_SHIFT), len(self.rows), *model.class_weights)
+            return ensemble.pool(self.unshifted(), len(self.rows), *model.class_weights)
         if self.config.shifting.table and self.part != "validation":
             return ensemble.pool(
                 self.table("lattice", ensemble.offsets), len(self.rows), *model.class_weights
@@ -122,12 +123,18 @@ class Subset(Rows):
             **self.of(model)._pass(name, settings, lambda own: own.pooled(ensemble)._asdict(), step)
         )
 
+    def unshifted(self) -> Scorer:
+        """From the features, which other methods need too."""
+        heads = {name: own["params"]["head"] for name, own in self.model.folds[0].weights.members.items()}
+        logits = [self.features(name) @ heads[name]["kernel"] + heads[name]["bias"] for name in self.networks]
+        return table_scorer(special.softmax(np.stack(logits, 1), -1)[:, :, None], NO_SHIFT)
+
     def table(self, name: str, offsets: np.ndarray) -> Scorer:
         """Every member on every one of `offsets`. It outlives changes to pooling and to the decision rule."""
         members = range(len(self.model.members))
 
         def one_block(own: Applied) -> Arrays:
-            score, rows = own.scorer(share=len(offsets) > 1), np.arange(len(own.block[self.model.size]))
+            score, rows = own.scorer(share=True), np.arange(len(own.block[self.model.size]))
             return {"table": np.stack([score(member, rows, offsets) for member in members], 1)}
 
         settings = {"offsets": hashlib.sha256(offsets.tobytes()).hexdigest()}

@@ -41,7 +41,7 @@ def show(metrics: Mapping[str, Any]) -> None:
         )
         terminal.note("The splits share images, so the deviation is not a standard error.")
     if "effects" in metrics:
-        _show_table(f"What each step adds, by {metrics['decision']}", tables.effects(metrics["effects"]))
+        _effects(tables.effects(metrics["effects"]), metrics["decision"])
     for note in filter(None, [*data["notes"], words.small_classes(splits)]):
         terminal.note(note)
     terminal.note(f"Data: {data['name']}, {data['images']:,} images. {data['licence']}")
@@ -68,6 +68,14 @@ def _show_table(title: str, table: pd.DataFrame) -> None:
     headings, rows = tables.as_text(table)
     headings = [heading.replace(" ", "\n") for heading in headings]
     terminal.table(title, headings, [[" ".join(cell).strip() for cell in row] for row in rows])
+
+
+def _effects(table: pd.DataFrame, decision: str) -> None:
+    """Short enough for a terminal: the report names both classifiers, and has a verdict for each metric."""
+    own = {"class": "Accuracy", "balanced_class": "Balanced accuracy"}[decision]
+    shown = table.drop(columns=["With", *table.filter(like="verdict")])
+    shown["Verdict"] = table[f"{own} verdict"].str.removesuffix(" at this size")
+    _show_table(f"What each step adds, by {decision} (the verdict is on {own.lower()})", shown)
 
 
 def _steps(split: Mapping[str, Any], decision: str) -> None:

@@ -18,7 +18,7 @@ from jaxlesion.shifting.ensemble import POOLINGS, Scorer, pool, pooled_shares
 
 def unshifted(subset: Subset) -> dict[str, np.ndarray]:
     """The outputs of each member, and of them all."""
-    rows, table = np.arange(len(subset.rows)), subset.table("unshifted", NO_SHIFT)
+    rows, table = np.arange(len(subset.rows)), subset.unshifted()
     each = {name: table(member, rows, NO_SHIFT) for member, name in enumerate(subset.networks)}
     pooled = pool(list(each.values()), subset.model.ensemble.pooling)
     return {name: outputs[:, 0] for name, outputs in each.items()} | {CONTROL: pooled}
