@@ -12,6 +12,7 @@ import numpy as np
 from jaxlesion.backbones.backbone import Backbone, Variables
 from jaxlesion.backbones.classifier import Classifier
 from jaxlesion.backbones.explain import activation_maps
+from jaxlesion.kernels.fusion import on_cpu
 from jaxlesion.runtime import mesh
 from jaxlesion.runtime.precision import float32_jit
 from jaxlesion.runtime.process import return_freed_memory
@@ -21,6 +22,8 @@ from jaxlesion.shifting.views import default_batch, default_chunk, shift_scores,
 # Shapes never change, so nothing is compiled twice and no image's arithmetic depends on its company.
 BLOCK_IMAGES = 256
 _CALL_CHUNKS = 16
+# The last layers work on a whole chunk, however few of its views are wanted.
+_ROUND_CHUNK = 16
 # Fewer offsets than this have little in common, and gain more from sharing a batch with other images.
 _FEWEST_SHARED = 64
 _MOST_IMAGES, _FEW_IMAGES = 32, 8
@@ -101,7 +104,7 @@ class Views:
         """`[rows, offsets, K]`.
 
         `share` suits a few large sets of plain shifts: it computes what their views have in common once,
-        with a program for each set.
+        with a program for each set. Without it, the views may be the few of one round of early stopping.
         """
         if share and len(offsets) >= _FEWEST_SHARED and offsets.shape[1] == 2:
             return self._shared(rows, offsets)
@@ -110,22 +113,20 @@ class Views:
         views = np.column_stack([rows.repeat(len(offsets)), np.tile(offsets, (len(rows), 1))])
         # Whole chunks, shared evenly among the streams or the devices.
         workers = _STREAMS if jax.local_device_count() == 1 else jax.local_device_count()
-        calls = math.ceil(len(views) / (workers * _CALL_CHUNKS * self._chunk))
-        step = self._chunk * math.ceil(len(views) / (workers * calls * self._chunk))
+        chunk = default_chunk(*self.images.shape[1:3])
+        chunk = min(chunk, _ROUND_CHUNK) if on_cpu() and not share else chunk
+        calls = math.ceil(len(views) / (workers * _CALL_CHUNKS * chunk))
+        step = chunk * math.ceil(len(views) / (workers * calls * chunk))
         parts = np.split(views.astype(np.int32), range(step, len(views), step))
-        return self._apart(parts).reshape(len(rows), len(offsets), -1)
-
-    @property
-    def _chunk(self) -> int:
-        return default_chunk(*self.images.shape[1:3])
+        return self._apart(parts, chunk).reshape(len(rows), len(offsets), -1)
 
     @functools.cached_property
     def _pixels(self) -> jax.Array:
         return mesh.replicated(_padded(self.images, BLOCK_IMAGES), local=True)
 
-    def _apart(self, parts: list[np.ndarray]) -> np.ndarray:
-        calls = [(_padded(part, _CALL_CHUNKS * self._chunk), np.int32(len(part))) for part in parts]
-        program = stored_jit(softmax_of, self.backbone, self.classes, self._chunk)
+    def _apart(self, parts: list[np.ndarray], chunk: int) -> np.ndarray:
+        calls = [(_padded(part, _CALL_CHUNKS * chunk), np.int32(len(part))) for part in parts]
+        program = stored_jit(softmax_of, self.backbone, self.classes, chunk)
         found = mesh.map_devices(program, (self.variables, self._pixels), calls, _STREAMS)
         return np.concatenate([own[: len(part)] for own, part in zip(found, parts, strict=True)])
 

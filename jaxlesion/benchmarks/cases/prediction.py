@@ -26,7 +26,7 @@ from jaxlesion.shifting.ensemble import pool
 
 _SINGLES, _FOLDERS = 7, (200, 2000)
 # Several short rounds, since a machine's speed drifts more within a long one than the contenders differ.
-_TIMED, _ROUNDS, _BUDGET = 96, 4, 240
+_TIMED, _ROUNDS, _BUDGET = 128, 3, 240
 _EARLY = "early stopping"
 
 
