@@ -38,6 +38,32 @@ def test_mistakes_are_named(given, message):
         renaming(given, CLASSES)
 
 
+@pytest.mark.parametrize(
+    "label", ["Melanoma in situ", "lentigo maligna melanoma", "melanona", "mela noma", "MEL?"]
+)
+@pytest.mark.parametrize("named", ["melanoma", "MEL"])
+def test_what_may_be_a_named_class_is_not_left_to_the_rest(label, named):
+    classes = ["melanoma", "nevus", label]
+    try:
+        found = renaming(f"{named}=malignant; *=benign", classes)[label]
+    except InputError as error:
+        found = "asked" if repr(label) in str(error) else error
+    assert found in ("asked", "malignant")
+    assert renaming(f"{named}|{label}=malignant; *=benign", classes)[label] == "malignant"
+
+
+def test_classes_that_only_sound_alike_are_among_the_rest():
+    classes = [
+        "basal cell carcinoma",
+        "squamous cell carcinoma",
+        "melanocytic nevus",
+        "MEL",
+        "Breslow 1",
+        "Breslow 2",
+    ]
+    assert list(renaming("BCC|MEL|Breslow 2=a; *=b", classes).values()) == list("abbaba")
+
+
 def test_names_of_one_diagnosis_match():
     found = [matching(name, CLASSES) for name in ("Melanoma", "nv", "solar lentigo", "scar", "benign")]
     assert found == ["MEL", "NV", "BKL", None, None]

@@ -91,7 +91,12 @@ def test_two_processes_stop_together_survive_a_death_and_resume_as_one(
             port, before = free.getsockname()[1], max(steps(), default=0)
         children = [
             subprocess.Popen(
-                [*COMMAND, *flags(tmp_path), "--config.train.checkpoint_steps=2"],
+                [
+                    *COMMAND,
+                    *flags(tmp_path),
+                    "--config.train.checkpoint_steps=2",
+                    "--config.localize.enabled=False",
+                ],
                 env=os.environ | {"JAX_PLATFORMS": "cpu", "JAXLESION_CLUSTER": f"{index}/2@127.0.0.1:{port}"},
                 stderr=subprocess.PIPE,
                 text=True,

@@ -1,5 +1,7 @@
 """Which classes are one: by their names, or by `data.class_map`."""
 
+import difflib
+import re
 from collections.abc import Mapping, Sequence
 
 from jaxlesion.data.intake.classes import class_key
@@ -8,6 +10,8 @@ from jaxlesion.errors import InputError
 
 ClassMap = str | Mapping[str, str]
 _REST = "*"
+# One letter in seven may be mistyped.
+_ALIKE = 0.85
 
 
 def matching(name: str, classes: Sequence[str]) -> str | None:
@@ -38,7 +42,27 @@ def renaming(given: ClassMap, classes: Sequence[str], *, strict: bool = True) ->
                     raise InputError(f"config.data.class_map makes {own} both {named[own]} and {new}.")
     # What stands for no label is never one of the rest.
     rest = {own: own if is_no_class(own) else named.get(_REST, own) for own in classes}
-    return {own: named.get(own) or spelled.get(class_key(own)) or rest[own] for own in classes}
+    names = {own: named.get(own) or spelled.get(class_key(own)) or rest[own] for own in classes}
+    olds = [(old.strip(), spelled[class_key(new)]) for olds, new in _pairs(given) for old in olds.split("|")]
+    for own in classes if _REST in named else ():
+        for old, new in [*olds, *named.items()] if own not in named and class_key(own) not in spelled else ():
+            if names[own] not in (own, new) and _resembles(own, old):
+                raise InputError(
+                    f"config.data.class_map would count {own!r} as {names[own]}, but {old!r} as {new}. "
+                    "Correct that label, or name it in the map."
+                )
+    return names
+
+
+def _resembles(name: str, other: str) -> bool:
+    """Whether it may be a subtype of the other, or a slip in typing it."""
+    ours, theirs = (re.sub(r"\d", "", term(own)) for own in (name, other))
+    words = [name, *re.findall(r"\w+", name)]
+    return (
+        any(matching(word, [other]) or matching(word, [meaning(other)]) for word in words)
+        or term(name) == term(other) != ""
+        or (ours != theirs and difflib.SequenceMatcher(None, ours, theirs).ratio() >= _ALIKE)
+    )
 
 
 def _pairs(given: ClassMap) -> list[tuple[str, str]]:
