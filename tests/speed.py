@@ -10,7 +10,7 @@ from jaxlesion.training import finetuning, loop
 
 # LLVM's quick settings. They allow it no rounding that the usual ones do not.
 _XLA_FLAGS = (
-    "--xla_backend_optimization_level=1",
+    "--xla_backend_optimization_level=0",
     "--xla_llvm_disable_expensive_passes=true",
     "--xla_cpu_parallel_codegen_split_count=1",
 )

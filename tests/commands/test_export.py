@@ -20,7 +20,7 @@ def test_an_export_predicts_the_same_with_and_without_jaxlesion(finished, data, 
     output, images = tmp_path / "exported", sorted(data.rglob("*.jpg"))[:40]
     assert main(["export", f"--model={finished}", f"--output={output}"]) == 0
     card, wanted = json.loads((output / "model.json").read_text()), jaxlesion.load(finished).predict(images)
-    assert (card["format"], tuple(card["classes"])) == (4, wanted.classes)
+    assert (card["format"], tuple(card["classes"])) == (5, wanted.classes)
     assert "Drawn by code" in card["licence"]
     np.testing.assert_array_equal(jaxlesion.load(output).predict(images).probabilities, wanted.probabilities)
 

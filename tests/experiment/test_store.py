@@ -101,4 +101,4 @@ def test_the_store_computes_again_only_for_another_key(tmp_path):
 
     default = jaxlesion.defaults().whale.l2
     assert [cached({}), cached({}), cached({"whale": {"l2": default}})] == [0, 0, 0]
-    assert [cached({"whale.l2": 2 * default}), cached({}, "b"), cached({}, "b", 2)] == [1, 2, 3]
+    assert [cached({"whale.l2": default + 1}), cached({}, "b"), cached({}, "b", 2)] == [1, 2, 3]
