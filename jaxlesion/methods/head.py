@@ -98,7 +98,9 @@ class Head(abc.ABC):
     def outputs(self, members: Members) -> Outputs:
         scores = self.scores(members)
         xp: Any = jnp if isinstance(scores, jax.core.Tracer) else np
-        return Outputs(xp.asarray(scores, float), xp.zeros(len(scores), int), xp.full(scores.shape, np.nan))
+        # By arithmetic, since the ONNX converter cannot fill an array of any number of rows.
+        scores = xp.asarray(scores, float)
+        return Outputs(scores, 0 * scores.argmax(1), np.nan * scores)
 
     def validation_scores(self, train: Rows, validation: Rows, config: Config) -> np.ndarray:
         """Those that choose the final method. A method that tunes on `validation` cross-fits them."""

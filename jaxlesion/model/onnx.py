@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import logging
 from typing import Any
 
 import jax
@@ -39,6 +40,8 @@ def serialized_onnx(model: Model) -> tuple[bytes, dict[str, Any]]:
     """From uint8 `[N, size, size, 3]` at each of the model's `sizes` to `[N, K]`; and how to call it."""
     if not all(map(importlib.util.find_spec, ("onnx", "jax2onnx"))):
         raise InputError(f"--format=onnx needs its converter: {INSTALL}")
+    # It would print a traceback for each library that it supports and we do not use.
+    logging.getLogger("jax2onnx.plugins.plugin_system").setLevel(logging.ERROR)
     from jax2onnx import to_onnx
 
     if model.crop_detail:

@@ -74,15 +74,12 @@ def fit_fusion(features: Sequence[np.ndarray], *, threshold: float = 0.4, retrie
 
 def fuse(fusion: Fusion, features: Sequence[Any]) -> Any:
     """`[N, D]` from each network's features, which may be traced. No row's result depends on another's."""
+    shape = (sum(block.shape[1] for block in features), len(fusion.bias))
+    matrix = scipy.sparse.csc_array((fusion.weights, (fusion.inputs, fusion.slots)), shape)
     if isinstance(features[0], jax.core.Tracer):
-        terms = jnp.abs(jnp.concatenate(features, 1))[:, fusion.inputs] * fusion.weights
-        return jnp.zeros((len(terms), len(fusion.bias))).at[:, fusion.slots].add(terms) + fusion.bias
-    magnitudes = _magnitudes(features)
-    shape = (magnitudes.shape[1], len(fusion.bias))
-    return (
-        magnitudes @ scipy.sparse.csc_array((fusion.weights, (fusion.inputs, fusion.slots)), shape)
-        + fusion.bias
-    )
+        # Dense, since the ONNX converter cannot scatter into a batch of any size.
+        return jnp.abs(jnp.concatenate(features, 1)) @ matrix.toarray() + fusion.bias
+    return _magnitudes(features) @ matrix + fusion.bias
 
 
 def _magnitudes(features: Sequence[np.ndarray]) -> np.ndarray:
