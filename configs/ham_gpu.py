@@ -2,8 +2,8 @@
 
     python -m jaxlesion.main --config=configs/ham_gpu.py [--config.data.dir=DIR] [--fold=N]
 
-NOT MEASURED: no accelerator has run it, and its settings are usual ones that were not tuned. It trains 15
-networks, and the decoded images take 20 GB of disk.
+NOT MEASURED: no accelerator has run it, and its settings are usual ones that were not tuned. One fold has run
+on a CPU, at 64 px from random weights. It trains 15 networks, and the decoded images take 20 GB of disk.
 """
 
 from ml_collections import ConfigDict
