@@ -43,9 +43,11 @@ def renaming(given: ClassMap, classes: Sequence[str], *, strict: bool = True) ->
     # What stands for no label is never one of the rest.
     rest = {own: own if is_no_class(own) else named.get(_REST, own) for own in classes}
     names = {own: named.get(own) or spelled.get(class_key(own)) or rest[own] for own in classes}
-    olds = [(old.strip(), spelled[class_key(new)]) for olds, new in _pairs(given) for old in olds.split("|")]
+    typed = [(old.strip(), spelled[class_key(new)]) for olds, new in _pairs(given) for old in olds.split("|")]
     for own in classes if _REST in named else ():
-        for old, new in [*olds, *named.items()] if own not in named and class_key(own) not in spelled else ():
+        for old, new in (
+            [*typed, *named.items()] if own not in named and class_key(own) not in spelled else ()
+        ):
             if names[own] not in (own, new) and _resembles(own, old):
                 raise InputError(
                     f"config.data.class_map would count {own!r} as {names[own]}, but {old!r} as {new}. "
