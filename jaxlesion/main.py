@@ -78,7 +78,7 @@ def _parser() -> argparse.ArgumentParser:
             metavar="FILE.py:NAME",
             help="each of your own that the model was trained with",
         )
-    predict.add_argument("--output", required=True, type=Path, help="the CSV file to write")
+    predict.add_argument("--output", type=Path, help="the CSV file to write (default: print a table)")
     predict.add_argument(
         "--metadata",
         type=Path,

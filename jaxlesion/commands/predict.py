@@ -14,7 +14,7 @@ def predict(
     inputs: Sequence[Path],
     *,
     model: str,
-    output: Path,
+    output: Path | None,
     format: str,
     backbones: Sequence[str] = (),
     shifts: str | None = None,
@@ -26,12 +26,14 @@ def predict(
 ) -> int:
     if details:
         raise InputError("--details is now called --metadata.")
-    if output.suffix.lower() != ".csv" or output.is_dir():
+    if output and (output.suffix.lower() != ".csv" or output.is_dir()):
         raise InputError(f"--output is {output}. Name a file that ends in .csv.")
+    if format == "isic" and not output:
+        raise InputError("--format=isic writes a file. Name it with --output.")
     if by and format == "isic":
         raise InputError("The ISIC format has a row for each image. Leave out --by or --format.")
     if by in ("lesion", "patient") and not metadata:
         raise InputError(f"--by={by} needs a table with each image's {by}. Name it with --metadata.")
     load = functools.partial(open_model, model, backbones, shifts, method)
-    write_predictions(load, inputs, output.expanduser(), format, Outputs(force), metadata, by)
+    write_predictions(load, inputs, output and output.expanduser(), format, Outputs(force), metadata, by)
     return 0

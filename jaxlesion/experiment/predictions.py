@@ -1,8 +1,8 @@
 """Classifies files, folders and zips into a table."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -23,15 +23,19 @@ if TYPE_CHECKING:
 def write_predictions(
     load: Callable[[], Model],
     inputs: Sequence[Path],
-    output: Path,
+    output: Path | None,
     format: str,
     outputs: Outputs,
     metadata: Path | None = None,
     by: str | None = None,
 ) -> None:
-    """The model is loaded only once the inputs and the output are known to be in order."""
-    outputs.check([output])
-    require_writable(output.parent)
+    """The model is loaded only once the inputs and the output are known to be in order.
+
+    Without an `output`, the table is printed.
+    """
+    if output:
+        outputs.check([output])
+        require_writable(output.parent)
     reading, model, table = Reading(find_images(inputs)), load(), None
     from jaxlesion.model.parts import stack
 
@@ -47,19 +51,26 @@ def write_predictions(
         (stack(own) for _, own in blocks), metadata_of if model.takes_metadata else None
     )
     names = [file.id for file in reading.read]
-    with outputs.writing() as stage:
-        if format == "isic":
-            write_submission(stage(output), names, result.scores, model.classes, model.columns)
-        elif by:
-            from jaxlesion.experiment.grouping import grouped
+    if by:
+        from jaxlesion.experiment.grouping import grouped
 
-            write_csv(stage(output), grouped(result, model.posterior, keys.loc[names], by))
-        else:
-            # A file's name may hold bytes that are not text.
-            paths = [str(file).encode(errors="backslashreplace").decode() for file in reading.read]
-            write_csv(stage(output), result.columns(names, paths))
-    joined = f", joined by {by}" * bool(by)
-    say(f"Wrote {len(names):,} predictions to {output}{joined}. For research, not diagnosis.")
+        columns: Mapping[str, Any] = grouped(result, model.posterior, keys.loc[names], by)
+    else:
+        # A file's name may hold bytes that are not text.
+        paths = [str(file).encode(errors="backslashreplace").decode() for file in reading.read]
+        columns = result.columns(names, paths)
+    if output:
+        with outputs.writing() as stage:
+            if format == "isic":
+                write_submission(stage(output), names, result.scores, model.classes, model.columns)
+            else:
+                write_csv(stage(output), columns)
+        joined = f", joined by {by}" * bool(by)
+        say(f"Wrote {len(names):,} predictions to {output}{joined}. For research, not diagnosis.")
+    else:
+        from jaxlesion.reporting import terminal
+
+        terminal.predictions(columns)
     if model.takes_metadata and (ratios := model.folds[0].metadata):
         counts = ratios.known(metadata_of(slice(None))).sum()
         say(f"Images with a value that training saw: {', '.join(f'{k} {v:,}' for k, v in counts.items())}.")

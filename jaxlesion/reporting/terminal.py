@@ -1,9 +1,11 @@
-"""The results of `evaluate` as tables on standard output."""
+"""Results as tables on standard output."""
 
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -13,6 +15,8 @@ Result = Mapping[str, Any]
 
 _OVERALL = {"accuracy": "Accuracy", "macro_f1": "Macro\nF1", "macro_auc": "Macro\nAUC"}
 _PER_CLASS = {"specificity": "Specif.", "precision": "Prec.", "f1": "F1", "mcc": "MCC", "auc": "AUC"}
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_UNPRINTED = ("disagreement", "shifts", "path")
 
 
 def comparison(results: Mapping[str, Result], *, title: str, against: str | None = None) -> None:
@@ -51,6 +55,17 @@ def spread(results: Mapping[str, Result], *, title: str) -> None:
     table(f"{title}: mean (standard deviation)", ["Method", *columns.values()], rows)
 
 
+def predictions(columns: Mapping[str, Any]) -> None:
+    """Prints the columns of `predict` that a reader needs."""
+
+    def cell(value: object) -> str:
+        return figure(float(value)) if isinstance(value, float | np.floating) else str(value)
+
+    shown = {name: values for name, values in columns.items() if name not in _UNPRINTED}
+    rows = [list(map(cell, row)) for row in zip(*shown.values(), strict=True)]
+    table("For research, not diagnosis", list(shown), rows)
+
+
 def note(message: str) -> None:
     """Prints a line, leaving it to the terminal to wrap so that paths stay whole."""
     Console().print(_text(message), soft_wrap=True)
@@ -72,15 +87,15 @@ def with_interval(value: float | None, interval: Sequence[float] | None, sign: s
 
 
 def _text(words: str, style: str = "") -> Text:
-    """Words that are never read as markup, and that the output's encoding can hold."""
-    encoding = Console().encoding
+    """Words that are never read as markup or as a terminal's codes, and that the output's encoding holds."""
+    encoding, words = sys.stdout.encoding or "utf-8", _CONTROL.sub(lambda own: ascii(own[0])[1:-1], words)
     return Text(words.encode(encoding, "backslashreplace").decode(encoding), style)
 
 
 def table(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1), pad_edge=False)
     for position, heading in enumerate(headings):
-        grid.add_column(heading, justify="right" if position else "left")
+        grid.add_column(_text(heading), justify="right" if position else "left")
     for row in rows:
         grid.add_row(*map(_text, row))
     # With no limit on its width the table takes what it needs, and rich never shortens a cell.

@@ -19,7 +19,8 @@ from jaxlesion.runtime.files import remembered
 from jaxlesion.runtime.precision import float32_jit
 from jaxlesion.runtime.process import CORES, cpu_flags
 
-_LOCKS: dict[Hashable, threading.Lock] = {}
+# Streams that start together wait for one of them to compile.
+_LOCK = threading.Lock()
 
 
 @functools.cache
@@ -66,9 +67,8 @@ def stored_jit(function: Callable, *static: Hashable) -> Callable:
     def call(*arrays: Any) -> Any:
         leaves, tree = jax.tree.flatten(arrays)
         shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
-        key = function, static, tree, shapes, jax.config.values["jax_enable_x64"]
-        with _LOCKS.setdefault(key, threading.Lock()):
-            program = _program(*key)
+        with _LOCK:
+            program = _program(function, static, tree, shapes, jax.config.values["jax_enable_x64"])
         return program(*leaves)
 
     return call

@@ -35,6 +35,25 @@ def test_predict_reproduces_the_runs_test_predictions_among_other_images(predict
     assert table["trained_on"].to_dict() == (parts == "train").to_dict()
 
 
+def test_without_an_output_the_table_is_printed(predict, finished, data, tmp_path, capsys):
+    image = tmp_path / "[red]a\x1b[2J.jpg"
+    image.write_bytes(min(data.rglob("*.jpg")).read_bytes())
+    written = predict(image).iloc[0]
+    capsys.readouterr()
+    assert main(["predict", f"--model={finished}", str(image)]) == 0
+    _, headings, _, cells = map(str.split, capsys.readouterr().out.strip().splitlines())
+    printed = dict(zip(headings, cells, strict=True))
+    assert printed["image"] == r"[red]a\x1b[2J"
+    for name in ("class", "balanced_class", "set", "unfamiliar", "trained_on"):
+        assert printed[name] == str(written[name])
+    for name, value in written.filter(like="p_").items():
+        assert printed[name] == f"{value:.3f}"
+    assert main(["predict", f"--model={finished}", str(data), "--by=folder"]) == 0
+    assert capsys.readouterr().out.splitlines()[1].split()[:3] == ["folder", "images", "class"]
+    assert main(["predict", f"--model={finished}", str(image), "--format=isic"]) == 2
+    assert "Name it with --output" in capsys.readouterr().err
+
+
 def test_an_unreadable_image_does_not_lose_the_others(predict, data, tmp_path, capsys):
     good, bad = min(data.rglob("*.jpg")), tmp_path / "bad.jpg"
     bad.write_bytes(b"no picture")

@@ -30,30 +30,30 @@ def renaming(given: ClassMap, classes: Sequence[str], *, strict: bool = True) ->
     """
     named: dict[str, str] = {}
     spelled: dict[str, str] = {}
-    for olds, new in _pairs(given):
-        new = spelled.setdefault(class_key(new), new)
-        for old in map(str.strip, olds.split("|")):
-            found = [own for own in classes if matching(own, [old])] if old != _REST else [old]
-            if strict and not found:
-                known = ", ".join(dict.fromkeys(classes))
-                raise InputError(f"config.data.class_map names {old!r}. The classes are {known}.")
-            for own in found:
-                if named.setdefault(own, new) != new:
-                    raise InputError(f"config.data.class_map makes {own} both {named[own]} and {new}.")
-    # What stands for no label is never one of the rest.
-    rest = {own: own if is_no_class(own) else named.get(_REST, own) for own in classes}
-    names = {own: named.get(own) or spelled.get(class_key(own)) or rest[own] for own in classes}
-    typed = [(old.strip(), spelled[class_key(new)]) for olds, new in _pairs(given) for old in olds.split("|")]
-    for own in classes if _REST in named else ():
-        for old, new in (
-            [*typed, *named.items()] if own not in named and class_key(own) not in spelled else ()
-        ):
-            if names[own] not in (own, new) and _resembles(own, old):
+    pairs = [(old, spelled.setdefault(class_key(new), new)) for old, new in _pairs(given)]
+    for old, new in pairs:
+        found = [own for own in classes if matching(own, [old])] if old != _REST else [old]
+        if strict and not found:
+            known = ", ".join(dict.fromkeys(classes))
+            raise InputError(f"config.data.class_map names {old!r}. The classes are {known}.")
+        for own in found:
+            if named.setdefault(own, new) != new:
+                raise InputError(f"config.data.class_map makes {own} both {named[own]} and {new}.")
+
+    def renamed(own: str) -> str:
+        if new := named.get(own) or spelled.get(class_key(own)):
+            return new
+        if _REST not in named or is_no_class(own):  # What stands for no label is never one of the rest.
+            return own
+        for old, new in (*pairs, *named.items()):
+            if named[_REST] not in (own, new) and _resembles(own, old):
                 raise InputError(
-                    f"config.data.class_map would count {own!r} as {names[own]}, but {old!r} as {new}. "
+                    f"config.data.class_map would count {own!r} as {named[_REST]}, but {old!r} as {new}. "
                     "Correct that label, or name it in the map."
                 )
-    return names
+        return named[_REST]
+
+    return {own: renamed(own) for own in classes}
 
 
 def _resembles(name: str, other: str) -> bool:
@@ -74,4 +74,4 @@ def _pairs(given: ClassMap) -> list[tuple[str, str]]:
         pairs = list(given.items())
     if not all(old.strip() and new.strip() and "|" not in new for old, new in pairs):
         raise InputError(f'config.data.class_map is {given!r}. Write it like "MEL|BCC=malignant; *=benign".')
-    return [(old, new.strip()) for old, new in pairs]
+    return [(old.strip(), new.strip()) for olds, new in pairs for old in olds.split("|")]
