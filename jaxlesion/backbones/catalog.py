@@ -1,4 +1,4 @@
-"""Backbones by name. Only `find` imports JAX, or may use the network."""
+"""Backbones by name. Only `built` and `find` import JAX, and only `find` may use the network."""
 
 import dataclasses
 from typing import TYPE_CHECKING
@@ -48,15 +48,21 @@ def check(name: object) -> None:
 def find(name: str, *, download: bool = True) -> Backbone:
     """The backbone of one of `NAMES`, or of a repository such as `timm/resnet34.a1_in1k`.
 
-    A repository of timm's gives its mean and deviation in its `config.json`. Where that is neither cached nor
-    downloaded, they are those that timm 1.1 has for such a name.
+    A repository of timm's gives its mean and deviation in its `config.json`, if that is cached or downloaded.
     """
+    from jaxlesion.backbones import hub
+
+    backbone = built(name)
+    given = hub.normalisation(name, download) if name.startswith("timm/") else None
+    return dataclasses.replace(backbone, mean=given[0], std=given[1]) if given else backbone
+
+
+def built(name: str) -> Backbone:
+    """From the name alone, with the mean and deviation that timm 1.1 has for it."""
     check(name)
-    from jaxlesion.backbones import hub, zoo
+    from jaxlesion.backbones import zoo
 
     if not (repository := NAMES.get(name, name)):
         return zoo.SINGLE[name]
-    backbone = zoo.of_repository(repository)
-    given = hub.normalisation(name, download) if name.startswith("timm/") else None
-    mean, std = given or variants.normalisation(repository)
-    return dataclasses.replace(backbone, mean=mean, std=std, name=name)
+    mean, std = variants.normalisation(repository)
+    return dataclasses.replace(zoo.of_repository(repository), mean=mean, std=std, name=name)

@@ -160,7 +160,7 @@ def _described(network: str, backbone: Backbone) -> dict[str, Any]:
 
 
 def _restored(entry: Mapping[str, Any]) -> Backbone:
-    backbone = catalog.find(entry["network"], download=False)
+    backbone = catalog.built(entry["network"])
     return dataclasses.replace(
         backbone, **{name: entry[name] for name in ("size", "mean", "std") if name in entry}
     )

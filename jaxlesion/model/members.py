@@ -66,7 +66,7 @@ class Applied(_OnBlock):
     """Up to `BLOCK_IMAGES` images, through compiled programs."""
 
     def features(self, name: str) -> np.ndarray:
-        variables = self.folds[0].weights.on_device.members[name]
+        variables = self.folds[0].weights.on_device(name)
         return scorer.features(self.model.members[name].backbone, variables, self.inputs(name))
 
     def pooled(self, ensemble: ShiftEnsemble) -> Outputs:
@@ -84,7 +84,7 @@ class Applied(_OnBlock):
         pixels = self.inputs(model.explaining[0])
         for name in model.explaining:
             classifier = Classifier(model.members[name].backbone, len(model.classes))
-            variables = self.folds[0].weights.on_device.members[name]
+            variables = self.folds[0].weights.on_device(name)
             coarse = scorer.heat_maps(classifier, variables, self.inputs(name), classes)
             maps = np.stack([resized(own, pixels.shape[1:3]) for own in coarse])
             heat.append(maps.clip(0) / np.maximum(maps.max((1, 2), keepdims=True), 1e-12))
@@ -92,7 +92,7 @@ class Applied(_OnBlock):
 
     def ood_inputs(self) -> Arrays:
         name, member = next(iter(self.model.members.items()))
-        variables = self.folds[0].weights.on_device.members[name]
+        variables = self.folds[0].weights.on_device(name)
         return {
             "statistics": scorer.statistics(member.backbone, variables, self.block[member.size]),
             "contrast": contrast(self.block[self.model.size]),
@@ -100,25 +100,23 @@ class Applied(_OnBlock):
 
     def scorer(self, *, share: bool = False) -> Scorer:
         return_freed_memory()
-        views = [
-            [
-                scorer.Views(
-                    member.backbone,
-                    len(self.model.classes),
-                    fold.weights.on_device.members[name],
-                    self.inputs(name, n),
-                )
-                for n, fold in enumerate(self.folds)
+        names, classes = list(self.model.members), len(self.model.classes)
+
+        @functools.cache
+        def views(name: str) -> list[scorer.Views]:
+            backbone = self.model.members[name].backbone
+            return [
+                scorer.Views(backbone, classes, fold.weights.on_device(name), self.inputs(name, number))
+                for number, fold in enumerate(self.folds)
             ]
-            for name, member in self.model.members.items()
-        ]
+
         return lambda member, rows, offsets: np.mean(
-            [own.scores(rows, offsets, share=share) for own in views[member]], 0
+            [own.scores(rows, offsets, share=share) for own in views(names[member])], 0
         )
 
     def _locate(self, fold: Fitted) -> Any:
         return self.model.require_localizer().locate(
-            fold.weights.on_device.localizer, self.block[self.model.size]
+            fold.weights.localizer_on_device, self.block[self.model.size]
         )
 
     def _crop(self, pixels: Any, boxes: Any, size: int) -> Any:

@@ -248,7 +248,7 @@ class Model:
     def fields(self, pixels: np.ndarray) -> np.ndarray:
         """`[n, h, w]`, positive inside the lesion."""
         locate = self.require_localizer().locate
-        return np.mean([locate(fold.weights.on_device.localizer, pixels).field for fold in self.folds], 0)
+        return np.mean([locate(fold.weights.localizer_on_device, pixels).field for fold in self.folds], 0)
 
     @property
     def explaining(self) -> list[str]:

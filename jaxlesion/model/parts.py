@@ -39,15 +39,22 @@ class Weights:
 
     members: dict[str, Variables]
     localizer: Variables = dataclasses.field(default_factory=dict)
+    _copied: dict[str, Variables] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
     @functools.cached_property
     def fingerprint(self) -> str:
         """Of the members."""
         return fingerprint(self.members)
 
+    def on_device(self, name: str) -> Variables:
+        """A member's. Each is copied on first use, since early stopping may never ask it."""
+        if name not in self._copied:
+            self._copied[name] = mesh.replicated(self.members[name], local=True)
+        return self._copied[name]
+
     @functools.cached_property
-    def on_device(self) -> Weights:
-        return Weights(*mesh.replicated((self.members, self.localizer), local=True))
+    def localizer_on_device(self) -> Variables:
+        return mesh.replicated(self.localizer, local=True)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

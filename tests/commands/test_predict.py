@@ -82,6 +82,14 @@ def test_predict_waits_for_no_library_that_it_does_not_need(finished, data, tmp_
     command = [sys.executable, "-X", "importtime", "-m", "jaxlesion.main", "predict", *flags]
     done = subprocess.run([*command, min(data.rglob("*.jpg"))], capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert imported & {"jax", "pandas", "scipy.special", "scipy.sparse", "sklearn", "optax", "pydantic"} == {
-        "jax"
+    slow = {
+        "jax",
+        "pandas",
+        "scipy.special",
+        "scipy.sparse",
+        "sklearn",
+        "optax",
+        "pydantic",
+        "huggingface_hub",
     }
+    assert imported & slow == {"jax"}
