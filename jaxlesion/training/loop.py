@@ -11,7 +11,7 @@ import numpy as np
 from jaxlesion.backbones.backbone import Variables
 from jaxlesion.errors import Stopped
 from jaxlesion.runtime import mesh, progress, stopping
-from jaxlesion.training.step import Batch, Objective, ahead, make_step
+from jaxlesion.training.step import Batch, Objective, ahead, in_turn, make_step
 
 if TYPE_CHECKING:  # Orbax takes seconds to import.
     from jaxlesion.runtime.checkpoints import Checkpoints
@@ -62,7 +62,7 @@ def train(
         with progress.bar(f"train {name}", steps, unit="step", initial=done) as bar:
             unread: collections.deque[tuple[int, jax.Array]] = collections.deque()
             for step, batch in enumerate(ahead(objective, key, variables, batches(done), done), done + 1):
-                state, loss = step_fn(key, state, batch)
+                state, loss = step_fn(key, in_turn(state), batch)
                 unread.append((step, loss))
                 stop = stopping.asked(step)
                 saves = stop or step % epoch_steps == 0 or step % checkpoint_steps == 0

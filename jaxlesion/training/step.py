@@ -81,6 +81,11 @@ def ahead(
         yield from (last.result() for last in waiting)
 
 
+def in_turn(state: State) -> State:
+    """On the CPU, waits for the last step, so that the next can have the same scratch memory."""
+    return jax.block_until_ready(state) if on_cpu() else state
+
+
 def make_step(objective: Objective) -> tuple[Callable[[Variables], State], Any]:
     """`start(variables)`, and `step(key, state, batch)`, which uses up its state. It also gives the loss."""
     batch, replicated = shardings()

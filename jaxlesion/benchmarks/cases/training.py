@@ -22,7 +22,7 @@ from jaxlesion.training.augment import source_size
 from jaxlesion.training.classification import objective, training_classifier
 from jaxlesion.training.feeding import Examples, feed
 from jaxlesion.training.sampling import epoch_batches
-from jaxlesion.training.step import ahead, make_step
+from jaxlesion.training.step import ahead, in_turn, make_step
 
 # Any other network learns as a whole. The rate is small, so that seeded weights stay finite.
 _WHOLE = Recipe(size=224, learning_rate=1e-5, clip_norm=2.0)
@@ -52,7 +52,7 @@ def _ours(
     def steps(table: np.ndarray) -> None:
         nonlocal state
         for batch in ahead(minimised, key, variables, batches(table), 0):
-            state, _ = step(key, state, batch)
+            state, _ = step(key, in_turn(state), batch)
         jax.block_until_ready(state)
 
     return steps
