@@ -72,6 +72,7 @@ def run(name: str, size: int, images: int, *, compile: bool, **changes: Any) -> 
     table = epoch_batches(0, 0, data.labels, batch, 0.0)
     starting, ours = timed(lambda: _ours(network, variables, recipe, data))
     cold, _ = timed(lambda: ours(table[:1]))
+    ours(table)  # Memory peaks only once steps follow each other.
     peak, trial = machine.peak_megabytes(), pixels[table[0], : backbone.size, : backbone.size]
 
     from jaxlesion.benchmarks.baselines.training import pytorch
