@@ -35,7 +35,9 @@ def load_config(
         if setting != key and is_per_network(setting):
             shared, named[key] = values[setting], key.removeprefix(f"{setting}.")
             others = shared if isinstance(shared, dict) else {"*": shared}
-            values[setting] = {named[key]: text} | {k: v for k, v in others.items() if k != named[key]}
+            values[setting] = {named[key]: _parsed(setting, text)} | {
+                k: v for k, v in others.items() if k != named[key]
+            }
         else:
             values[key] = _parsed(key, text)
     values = checked_values(values)

@@ -94,6 +94,7 @@ class Recipe:
 
     weights: str = "imagenet"
     size: Annotated[int, Interval(ge=0, le=1024)] = 0
+    progressive: tuple[Annotated[int, Interval(ge=32, le=1024)], ...] = ()
     epochs: Annotated[int, Interval(ge=0)] = 10
     batch_size: Annotated[int, Interval(ge=2)] = 32
     loss: str | Callable = "cross_entropy"

@@ -38,6 +38,7 @@ from jaxlesion.model.parts import decoded_sizes
 from jaxlesion.runtime import cluster, stopping
 from jaxlesion.runtime.progress import say
 from jaxlesion.training.augment import source_size
+from jaxlesion.training.progressive import epoch_sizes
 
 
 def run(
@@ -100,7 +101,10 @@ def run_splits(config: Config, workdir: Workdir, only: int | None = None) -> Res
         for size in decoded_sizes(config.data.size, [own.member], config.localize.detail * own.cropped)
     }
     sizes |= {
-        source_size(own.member.size, own.augment) for own in members if own.recipe.epochs and not own.cropped
+        source_size(size, own.augment)
+        for own in members
+        if not own.cropped
+        for size in epoch_sizes(own.member.backbone, own.recipe)
     }
     images = {size: prepare(catalog, size, config.data.prepared) for size in sorted(sizes)}
     folds = dataset.folds(catalog, images, masks, splits)

@@ -23,7 +23,6 @@ from jaxlesion.model.parts import Member, find_backbone
 from jaxlesion.runtime import plugins
 from jaxlesion.runtime.cluster import on_process_0
 from jaxlesion.runtime.tensors import fingerprint
-from jaxlesion.training.augment import source_size
 from jaxlesion.training.classification import check
 from jaxlesion.training.feeding import Examples
 from jaxlesion.training.finetuning import finetune
@@ -123,7 +122,6 @@ def fit(
         backbone, start or weights.random(backbone, seed), planned.recipe.weights, fold.catalog.classes, prior
     )
     history: dict = {}
-    source = source_size(backbone.size, planned.augment)
     teacher = planned.recipe.teacher and starting.teacher(planned.recipe.teacher, fold.catalog.classes, prior)
     place.begin()
     if planned.recipe.epochs:
@@ -137,7 +135,7 @@ def fit(
             examples("validation"),
             name=planned.name,
             checkpoints=workdir.checkpoints(place.folder / "checkpoints"),
-            sources=examples("train", source) if source != backbone.size else None,
+            sources=functools.partial(examples, "train"),
             teacher=teacher or None,
             watch=functools.partial(
                 on_process_0(write_curves), workdir.root / "tensorboard" / f"fold{fold.number}" / planned.name

@@ -36,11 +36,18 @@ def check(backbone: Backbone, recipe: Recipe) -> None:
     """Raises if the recipe cannot be followed, so that it shows before any work."""
     loss_of(recipe), rule_of(recipe), backbone.layout
     Classifier(backbone, 1, recipe.frozen_stages, drop_path=recipe.drop_path)
+    for size in recipe.progressive:
+        if backbone.sized(size).layout.variables != backbone.layout.variables:
+            raise InputError(
+                f"config.train.progressive has {size}, and the variables of {backbone.name} fit only its "
+                f"own size, {backbone.size}."
+            )
 
 
 def augmented(recipe: Recipe, augmentation: Augment, size: int, batch: Batch, key: jax.Array) -> Batch:
-    """The batch as the network sees it. With mixup it gains each image's `own` share."""
+    """The batch as the network sees it, at any `size` of its own. Mixup adds each image's `own` share."""
     batch = unpadded(batch, recipe.batch_size)
+    size = int(batch.pop("size", size))
     batch["images"] = augment(jax.random.split(key)[0], batch["images"], augmentation, size)
     if recipe.mixup:
         batch["images"], batch["own"] = mixup(jax.random.fold_in(key, 2), batch["images"], recipe.mixup)

@@ -13,9 +13,11 @@ from jaxlesion.config.schema import Augment, Recipe
 from jaxlesion.evaluation import metrics
 from jaxlesion.runtime import mesh, progress
 from jaxlesion.training import divergence, loop, sampling
+from jaxlesion.training.augment import source_size
 from jaxlesion.training.classification import augmented, objective, training_classifier
 from jaxlesion.training.distillation import Teacher, teaching
 from jaxlesion.training.feeding import Examples, Feed, feed, streamed
+from jaxlesion.training.progressive import Size, epoch_sizes
 from jaxlesion.training.statistics import remeasured
 from jaxlesion.training.step import Batch
 
@@ -38,14 +40,14 @@ def finetune(
     *,
     name: str,
     checkpoints: Checkpoints,
-    sources: Examples | None = None,
+    sources: Callable[[int], Examples] | None = None,
     teacher: Teacher | None = None,
     watch: Callable[[dict], None] = lambda history: None,
 ) -> tuple[Variables, dict]:
     """The chosen epoch's variables, and the history. Raises `InputError` if training diverges.
 
     `watch` is given the history so far, after each epoch. With no validation rows, the last epoch is kept.
-    `sources` are the training images at `augment.source_size`, if that is not the backbone's size.
+    `sources` gives the training images at another side than the backbone's, for crops and for resizing.
     """
     classes, size = len(variables["params"]["head"]["bias"]), recipe.batch_size
     classifier = training_classifier(backbone, classes, recipe)
@@ -61,7 +63,7 @@ def finetune(
         "best": jax.device_get(variables),
         "validation": np.zeros((recipe.epochs, len(VALIDATION_METRICS))),
     }
-    training_batches, validation_batches = feed(sources or training), feed(validation)
+    sizes, validation_batches = epoch_sizes(backbone, recipe), feed(validation)
     # The yardstick of guessing holds for the cross-entropy alone.
     yardstick = classes if recipe.loss == "cross_entropy" and not teacher else None
     seen = functools.partial(augmented, recipe, augmentation, backbone.size)
@@ -70,9 +72,15 @@ def finetune(
     def positions(epoch: int) -> np.ndarray:
         return sampling.epoch_batches(seed, epoch, training.labels, size, recipe.balance)
 
+    @functools.lru_cache(1)
+    def training_batches(side: int) -> Feed:
+        return feed(sources(side) if sources and side != backbone.size else training)
+
     def batches(done: int) -> Iterator[Batch]:
         for epoch in range(done // epoch_steps, recipe.epochs):
-            yield from training_batches(positions(epoch)[max(done - epoch * epoch_steps, 0) :])
+            table = positions(epoch)[max(done - epoch * epoch_steps, 0) :]
+            for batch in training_batches(source_size(sizes[epoch], augmentation))(table):
+                yield batch | {"size": Size(sizes[epoch])}
 
     def logits_of(variables: Variables, source: Feed, table: np.ndarray) -> np.ndarray:
         each = [forward(variables, batch["images"]) for batch in source(table)]
@@ -106,7 +114,7 @@ def finetune(
         """The variables to keep, and any fault in their outputs that fresh statistics do not mend."""
         table = positions(0)[: sampling.steps_per_epoch(_TRIAL_IMAGES, size)]
         distinct = len({image.tobytes() for image in training.pixels(np.unique(table))})
-        whole_images = streamed(training) if sources else training_batches
+        whole_images = streamed(training)
 
         def fault(variables: Variables) -> str:
             logits = logits_of(mesh.replicated(variables), whole_images, table)

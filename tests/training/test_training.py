@@ -1,6 +1,7 @@
 import contextlib
 import dataclasses
 
+import flax.linen as nn
 import jax
 import numpy as np
 import optax
@@ -9,6 +10,7 @@ from PIL import Image
 from scipy import ndimage
 
 from jaxlesion.backbones import weights
+from jaxlesion.backbones.backbone import Backbone
 from jaxlesion.backbones.catalog import find
 from jaxlesion.backbones.classifier import Classifier
 from jaxlesion.config.schema import Augment, Recipe
@@ -16,7 +18,8 @@ from jaxlesion.errors import InputError
 from jaxlesion.runtime.checkpoints import Checkpoints
 from jaxlesion.training import feeding, finetuning, loop, sampling
 from jaxlesion.training.augment import DRAWS, augment, crop_choices, warp
-from jaxlesion.training.classification import objective, optimizer, schedule, training_classifier
+from jaxlesion.training.classification import check, objective, optimizer, schedule, training_classifier
+from jaxlesion.training.progressive import epoch_sizes
 from jaxlesion.training.statistics import remeasured
 from jaxlesion.training.step import ahead, make_step
 
@@ -75,12 +78,61 @@ def test_a_stopped_run_resumes_to_the_same_weights(variables, tmp_path):
     jax.tree.map(np.testing.assert_array_equal, resumed, whole)
 
 
+@pytest.mark.parametrize(
+    ("epochs", "sizes"),
+    [(6, [32, 32, 40, 40, 48, 48]), (4, [32, 40, 48, 48]), (2, [40, 48]), (1, [48]), (0, [])],
+)
+def test_progressive_sizes_share_the_epochs_and_end_on_the_last(epochs, sizes):
+    assert epoch_sizes(TINY, recipe(epochs=epochs, progressive=(32, 40, 48))) == sizes
+
+
+@pytest.mark.slow
+def test_progressive_crops_have_their_epochs_size_and_resume(variables, tmp_path, monkeypatch):
+    traced, reads = set(), []
+    monkeypatch.setattr(
+        "jaxlesion.training.classification.augment",
+        lambda *given: traced.add((given[1].shape[1], given[3])) or augment(*given),
+    )
+
+    def sources(side):
+        def pixels(rows):
+            reads.append(side)
+            if len(reads) == 9:
+                raise KeyboardInterrupt
+            return np.stack([Image.fromarray(image).resize((side, side)) for image in IMAGES[rows]])
+
+        return feeding.Examples(pixels, LABELS)
+
+    def trained(folder):
+        examples = feeding.Examples(IMAGES.__getitem__, LABELS)
+        settings = recipe(epochs=3, progressive=(36, 48)), Augment(crop=0.6)
+        options = dict(name="tiny", checkpoints=Checkpoints(tmp_path / folder), sources=sources)
+        return finetuning.finetune(0, TINY, variables, *settings, examples, examples, **options)[0]
+
+    with pytest.raises(KeyboardInterrupt):
+        trained("stopped")
+    resumed, whole = trained("stopped"), trained("whole")
+    assert (traced, reads[-12:]) == ({(48, 36), (64, 48)}, [48] * 4 + [64] * 8)
+    jax.tree.map(np.testing.assert_array_equal, resumed, whole)
+
+
+def test_a_network_whose_variables_fit_one_size_cannot_grow():
+    class Flat(nn.Module):
+        @nn.compact
+        def __call__(self, images, train):
+            return nn.Dense(4)(images.reshape(len(images), -1))
+
+    check(TINY, recipe(progressive=(48,)))
+    with pytest.raises(InputError, match="progressive has 48, and the variables of Flat fit only"):
+        check(Backbone(Flat(), size=32), recipe(progressive=(32, 48)))
+
+
 def test_images_that_fit_on_the_device_are_read_once_and_train_alike(variables, tmp_path, monkeypatch):
     reads = []
     streamed = train(variables, tmp_path / "streamed")
     monkeypatch.setattr(feeding, "device_bytes", lambda: 10 * IMAGES.nbytes)
     resident = train(variables, tmp_path / "resident", lambda rows: reads.append(len(rows)) or IMAGES[rows])
-    assert reads[:-1] == [1, len(IMAGES)], "the last read is for trying the result"
+    assert reads[:-5] == [1, len(IMAGES)], "the last 5 reads try the result"
     jax.tree.map(np.testing.assert_array_equal, resident, streamed)
 
 
