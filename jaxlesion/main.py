@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxlesion.errors import InputError, Stopped
+from jaxlesion.model import pretrained
 from jaxlesion.runtime import process, stopping
 
 _OVERRIDE = "--config."
@@ -60,15 +61,15 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("folder", type=Path)
         sub.add_argument("--config", help="read the folder as this config does")
         sub.epilog = "Change how it is read as for a run, such as --config.data.class_map=MAP."
+    model_help = f"a run's workdir, or an export (default: {pretrained.NAME})"
     evaluate.add_argument(
         "--model",
         dest="models",
         action="append",
-        required=True,
-        help="each further one is paired with the first",
+        help=f"{model_help}; further ones are paired with the first",
     )
     for sub in (predict, segment, embed, explain, export, calibrate):
-        sub.add_argument("--model", required=True, help="a run's workdir, or an export")
+        sub.add_argument("--model", default=pretrained.NAME, help=model_help)
     for sub in (predict, segment, embed, explain, export, evaluate, calibrate):
         sub.add_argument(
             "--backbone",

@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from jaxlesion.commands.opening import open_model, site_settings
+from jaxlesion.model import pretrained
 from jaxlesion.runtime.progress import say
 
 
 def evaluate(
     folder: Path,
     *,
-    models: Sequence[str],
+    models: Sequence[str] | None,
     output: Path,
     config: str | None,
     overrides: Mapping[str, str],
@@ -20,7 +21,7 @@ def evaluate(
     force: bool,
 ) -> int:
     settings = site_settings(config, overrides)
-    opened = {name: open_model(name, backbones, shifts, method) for name in models}
+    opened = {name: open_model(name, backbones, shifts, method) for name in models or [pretrained.NAME]}
     from jaxlesion.experiment import external
     from jaxlesion.reporting.run import show
 

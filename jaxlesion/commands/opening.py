@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from jaxlesion.errors import InputError
+from jaxlesion.model import pretrained
 from jaxlesion.runtime import plugins, process
+from jaxlesion.runtime.progress import say
 
 if TYPE_CHECKING:
     from ml_collections import ConfigDict
@@ -20,7 +22,10 @@ def open_model(
     from jaxlesion.model.file import load
 
     methods = [method] if method and plugins.is_reference(method) else []
-    return load(model, backbones=backbones, methods=methods).using(shifts, method)
+    opened = load(model, backbones=backbones, methods=methods).using(shifts, method)
+    if model == pretrained.NAME:
+        say(f"The model is {model}. Its data's terms: {opened.licence}")
+    return opened
 
 
 def site_settings(config: str | None, overrides: Mapping[str, str]) -> ConfigDict:

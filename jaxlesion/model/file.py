@@ -20,7 +20,7 @@ from jaxlesion.backbones import catalog
 from jaxlesion.backbones.backbone import Backbone, Variables
 from jaxlesion.errors import DamagedError, InputError
 from jaxlesion.methods.head import Head
-from jaxlesion.model import migration
+from jaxlesion.model import migration, pretrained
 from jaxlesion.model.localization import Localization
 from jaxlesion.model.model import Model
 from jaxlesion.model.parts import Fitted, Member, Weights, find_backbone
@@ -82,12 +82,12 @@ def save(model: Model, path: Path) -> None:
 
 
 def load(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] = pretrained.NAME,
     *,
     backbones: Sequence[str | Backbone] = (),
     methods: Sequence[str | type[Head]] = (),
 ) -> Model:
-    """Opens the model of a workdir or an export, or a copy of its `model.safetensors`.
+    """Opens the model of a workdir or an export, or a copy of its `model.safetensors`. By default, our own.
 
     `backbones` and `methods` are those of your own that it was fitted with, as objects or `FILE.py:NAME`.
     """
@@ -131,7 +131,7 @@ def is_model(path: Path) -> bool:
 def read(path: str | os.PathLike[str]) -> tuple[Path, Arrays, dict[str, Any]]:
     """The file, its arrays and its JSON, in today's format."""
     address = str(path).rstrip("/").removesuffix(f"/{MODEL_FILE}")
-    file = fetched(f"{address}/{MODEL_FILE}" if is_remote(path) else Path(path))
+    file = fetched(f"{address}/{MODEL_FILE}") if is_remote(path) else pretrained.resolved(path)
     file = file / MODEL_FILE if file.is_dir() else file
     if not file.is_file():
         raise InputError(
