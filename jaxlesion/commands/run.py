@@ -21,6 +21,8 @@ def run(
             **implied_settings(overrides["train.weights"], "data.size" not in overrides),
             **overrides,
         }
+    if any(key.startswith("train.epochs") and text != "0" for key, text in overrides.items()):
+        overrides = {"train.probe_below": "0", **overrides}  # Epochs that are asked for are run.
     settings, place = checked(load_config(config, overrides)), workdir or f"runs/{Path(config).stem}"
     splits = settings.split.repeats * max(settings.split.folds, 1)
     if settings.split.pooled_below:  # At most, since it depends on the data.

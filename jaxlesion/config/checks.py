@@ -164,7 +164,7 @@ def _check_together(values: Mapping[str, Any]) -> None:
     if strangers := [name for name in values["whale.extractors"] if name not in values["members"]]:
         raise InputError(f"config.whale.extractors names {some(strangers)}. Add it to config.members.")
     for network, own in train.items():
-        if "shifting" in methods and not own["train.epochs"]:
+        if "shifting" in methods and not (own["train.epochs"] or own["train.probe_below"]):
             raise InputError(
                 f"config.train.epochs is 0 for {network}, and the shift ensemble needs trained members. "
                 "For frozen features, set --config.methods=probe."

@@ -78,6 +78,7 @@ class Localize:
     stages: Annotated[int, Interval(ge=1, le=4)] = 3
     context: bool = True
     masks: bool = True
+    inherit: bool = False
     steps: Annotated[int, Interval(ge=1, le=1_000_000)] = 2500
     contour_steps: Annotated[int, Interval(ge=0, le=1000)] = 10
     margin: Annotated[float, Interval(ge=0, le=2)] = 0.1
@@ -96,6 +97,7 @@ class Recipe:
     size: Annotated[int, Interval(ge=0, le=1024)] = 0
     progressive: tuple[Annotated[int, Interval(ge=32, le=1024)], ...] = ()
     epochs: Annotated[int, Interval(ge=0)] = 10
+    probe_below: Annotated[int, Interval(ge=0)] = 0
     batch_size: Annotated[int, Interval(ge=2)] = 32
     loss: str | Callable = "cross_entropy"
     teacher: str = ""
@@ -118,6 +120,11 @@ class Recipe:
     bits: Annotated[int, Interval(ge=8, le=32)] = 32
     balance: Share = 0.5
     checkpoint_steps: Count = 500
+
+    @property
+    def probes(self) -> bool:
+        """Whether the head alone is fitted, to the starting features."""
+        return bool(self.probe_below and not self.epochs)
 
 
 @dataclasses.dataclass(frozen=True)

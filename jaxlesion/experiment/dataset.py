@@ -18,7 +18,7 @@ from jaxlesion.data.downloads.remotes import REMOTES
 from jaxlesion.data.intake.metadata import METADATA
 from jaxlesion.data.intake.options import Options
 from jaxlesion.data.masks import Masks
-from jaxlesion.data.splits import make_splits
+from jaxlesion.data.splits import assign_folds, make_splits
 from jaxlesion.data.survey import survey
 from jaxlesion.experiment.store.keys import Key, section
 from jaxlesion.runtime.buckets import fetched
@@ -37,6 +37,11 @@ class Fold:
 
     def rows(self, part: str) -> np.ndarray:
         return np.flatnonzero(self.parts == part)
+
+    def folds(self, rows: np.ndarray, count: int) -> np.ndarray:
+        """For cross-validation within those rows: each one's fold, from 0. Groups stay whole."""
+        own = self.catalog.rows.iloc[rows]
+        return np.unique(assign_folds(own["group"], own["label"], count), return_inverse=True)[1]
 
     def whole_pixels(self, size: int) -> Callable[[np.ndarray], np.ndarray]:
         return self.images[size].__getitem__

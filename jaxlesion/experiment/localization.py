@@ -13,6 +13,7 @@ from jaxlesion.config.schema import Config
 from jaxlesion.data.masks import read_mask, resized, to_mask
 from jaxlesion.data.parallel import map_threads
 from jaxlesion.evaluation.intervals import means
+from jaxlesion.experiment import starting
 from jaxlesion.experiment.dataset import Fold
 from jaxlesion.experiment.store.cache import Parts, Store, over_blocks
 from jaxlesion.experiment.store.keys import Key
@@ -47,11 +48,11 @@ def plan(config: Config) -> Localization | None:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Localizing:
-    """`start` is what the stem starts from, or None for random weights."""
+    """`start` gives what the stem starts from, or None for random weights."""
 
     config: Config
     localization: Localization
-    start: Variables | None
+    start: Callable[[], Variables | None]
     fold: Fold
     store: Store
 
@@ -62,7 +63,14 @@ class Localizing:
         return rows if self.config.localize.masks and len(rows) >= FEWEST_MASKS else rows[:0]
 
     @functools.cached_property
+    def inherited(self) -> Variables | None:
+        """A starting model's localizer, where there are no masks to learn from."""
+        return None if len(self.taught) else starting.localizer(self.config)
+
+    @functools.cached_property
     def variables(self) -> Variables:
+        if self.inherited:
+            return self.inherited
         masks = {"masks": self.fold.masks.fingerprint(self.taught)}
         return self.store.cached(
             "localizer", localizer_key(self.config) | self._size, masks, _FIT_VERSION, self._fit
@@ -94,7 +102,7 @@ class Localizing:
 
     def metrics(self, parts: Sequence[str]) -> dict[str, Any]:
         each = {part: self._metrics(part) for part in parts if len(self.fold.rows(part))}
-        return {"training_masks": len(self.taught), **each}
+        return {"training_masks": len(self.taught), "inherited": bool(self.inherited), **each}
 
     def _metrics(self, part: str) -> dict[str, Any]:
         arrays, rows = self.overlaps(part), self.fold.rows(part)
@@ -119,7 +127,7 @@ class Localizing:
         return training.fit(
             seed,
             self.localization.localizer,
-            backbone.own(self.start or weights.random(backbone, seed), self.localization.stages),
+            backbone.own(self.start() or weights.random(backbone, seed), self.localization.stages),
             lambda positions: images[rows[positions]],
             len(rows),
             (lambda positions: np.stack(list(map(mask, rows[positions])))) if len(taught) else None,

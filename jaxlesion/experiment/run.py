@@ -29,6 +29,7 @@ from jaxlesion.experiment import (
 from jaxlesion.experiment.evaluation import evaluate
 from jaxlesion.experiment.localization import Localizing
 from jaxlesion.experiment.predictions import write_predictions
+from jaxlesion.experiment.probing import Probing
 from jaxlesion.experiment.results import Result
 from jaxlesion.experiment.store.cache import Store
 from jaxlesion.experiment.store.workdir import SUBMISSION_FILE, Workdir, opened
@@ -72,7 +73,9 @@ def run_splits(config: Config, workdir: Workdir, only: int | None = None) -> Res
     for name in config.fitted_methods:
         methods.find(name)
     start = functools.cache(cluster.on_process_0(starting.variables))
-    stem = start(settings.backbone, training.stem_weights(config)) if settings else None
+    stem = functools.partial(start, settings and settings.backbone, training.stem_weights(config))
+    if settings and not starting.localizer(config):
+        stem()
 
     def fetch_weights(folds: int) -> None:
         for own in members:
@@ -93,7 +96,8 @@ def run_splits(config: Config, workdir: Workdir, only: int | None = None) -> Res
         "images, labels or masks", (key, masks.fingerprint(np.array(sorted(masks.files))))
     )
     taught = dataset.training_masks(config, masks, splits)
-    members = [training.with_masks(own, taught) for own in members]
+    config = starting.for_data(config, catalog)
+    members = [training.with_masks(own, taught) for own in training.plan(config)]
     fetch_weights(splits["fold"].nunique())
     sizes = {
         size
@@ -114,13 +118,14 @@ def run_splits(config: Config, workdir: Workdir, only: int | None = None) -> Res
     with workdir.claimed(key, [fold.number for fold in chosen], whole=only is None):
         publishing.begin(config, workdir, splits)
         each, outcomes = [], []
+        features: dict = {}
         for fold in chosen:
             if len(folds) > 1:
                 say(f"Split {fold.number} of 0 to {len(folds) - 1}")
             store = Store(workdir, key, fold.number)
             wanted = config.localize.crop or not pooled or fold is folds[-1]
             located = Localizing(config, settings, stem, fold, store) if settings and wanted else None
-            fitted = _fit_split(config, members, start, located, fold, store)
+            fitted = _fit_split(config, members, start, located, Probing(fold, store, features))
             if not pooled:
                 fitted = fitted.calibrated()
                 outcomes.append(evaluate(fitted))
@@ -159,9 +164,9 @@ def _fit_split(
     members: Sequence[Planned],
     start: Callable,
     located: Localizing | None,
-    fold: dataset.Fold,
-    store: Store,
+    probing: Probing,
 ) -> fitting.Split:
+    fold, store = probing.fold, probing.store
     if located and len(fold.rows("validation")):
         # First, so that a mask that cannot be read shows before the long work.
         located.overlaps("validation")
@@ -169,9 +174,8 @@ def _fit_split(
     for own in members:
         if not places[own.name].exists():
             pixels = located.cropped_pixels if located and own.cropped else fold.whole_pixels
-            training.fit(
-                config, own, start(own.member.backbone, own.recipe.weights), pixels, fold, places[own.name]
-            )
+            variables = start(own.member.backbone, own.recipe.weights)
+            training.fit(config, own, variables, pixels, fold, places[own.name], probing)
     final = members[: len(config.members)]
     controls = [own for own in members if own.cropped != config.localize.crop]
     test, validation = fitting.choose(fitting.fit(config, final, located, fold, store))

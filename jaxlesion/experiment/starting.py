@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from jaxlesion.data.hashes import among, perceptual_hashes
 from jaxlesion.data.intake.class_map import matching
 from jaxlesion.errors import InputError
 from jaxlesion.methods import SHIFTING
-from jaxlesion.model import file
+from jaxlesion.model import file, pretrained
 from jaxlesion.model.model import Model
 from jaxlesion.model.scorer import BLOCK_IMAGES
 from jaxlesion.runtime import plugins
@@ -28,13 +28,18 @@ from jaxlesion.training.distillation import Teacher
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class StartingModel:
-    """Its first split. `entries` has each member's network, size and variables, and `trained` its hashes."""
+    """Its first split. `entries` has each member's network, size and variables, and `trained` its hashes.
+
+    `localizes` has the settings that the `localizer`'s variables were fitted for.
+    """
 
     entries: list[tuple[str, int, Variables]]
     classes: list[str]
     prior: np.ndarray
     licence: str
     trained: np.ndarray
+    localizer: Variables
+    localizes: dict[str, Any]
 
     @property
     def firsts(self) -> dict[str, tuple[int, Variables]]:
@@ -51,7 +56,7 @@ def model_at(source: str) -> StartingModel | None:
         return None
     if is_remote(source):
         return _read(source, 0)
-    path = Path(source).expanduser()
+    path = pretrained.resolved(source)
     if not (path.is_dir() or file.is_model(path)):
         return None
     own = path / file.MODEL_FILE if path.is_dir() else path
@@ -70,6 +75,8 @@ def _read(source: str, _: int) -> StartingModel:
         np.array(fields["decision"]["prior"]),
         fields["licence"],
         tree["0"]["trained"],
+        tree["0"].get("localizer", {}),
+        {**(fields["localization"] or {}), "size": fields["size"]},
     )
 
 
@@ -145,6 +152,26 @@ def _models(config: Config) -> dict[str, StartingModel]:
     return {source: model for source in sources if (model := model_at(source))}
 
 
+def localizer(config: Config) -> Variables | None:
+    """That of the first starting model which has one with this config's settings, if it may be inherited."""
+    wanted = {name: getattr(config.localize, name) for name in ("network", "stages", "context")}
+    wanted["size"] = config.data.size
+    models = _models(config).values() if config.localize.inherit else ()
+    return next((own.localizer for own in models if wanted.items() <= own.localizes.items()), None)
+
+
+def for_data(config: Config, catalog: Catalog) -> Config:
+    """Under `train.probe_below` lesions a starting model is not trained, nor is its head if that serves."""
+    recipes = dict(config.train)
+    for name, own in config.recipes.items():
+        if catalog.rows["lesion"].nunique() < own.probe_below and (model := model_at(own.weights)):
+            knows = _columns(model, catalog.classes)
+            recipes[name] = dataclasses.replace(own, epochs=0, probe_below=0 if knows else own.probe_below)
+            work = "it is only calibrated, since it knows the classes" if knows else "only its head is fitted"
+            say(f"These are few lesions to train {name} on, so {work}. --config.train.epochs trains it.")
+    return dataclasses.replace(config, train=recipes)
+
+
 def kept_from_tests(config: Config, catalog: Catalog, splits: pd.DataFrame) -> tuple[Catalog, pd.DataFrame]:
     """Each group with an image that a starting model learnt from is trained on, in every split."""
     if not (models := _models(config)):
@@ -155,7 +182,7 @@ def kept_from_tests(config: Config, catalog: Catalog, splits: pd.DataFrame) -> t
     seen = np.any([among(hashes, model.trained) for model in models.values()], 0)
     seen = catalog.rows["group"].isin(catalog.rows["group"][seen]).to_numpy()
     terms = " ".join(dict.fromkeys(model.licence for model in models.values()))
-    notes = [f"Training builds on {', '.join(Path(own).name for own in models)}. Its data's terms: {terms}"]
+    notes = [f"Training builds on {', '.join(map(pretrained.short_name, models))}. Its data's terms: {terms}"]
     moved = splits.assign(part=splits["part"].mask(np.resize(seen, len(splits)), "train"))
     if seen.any():
         notes.append(

@@ -12,7 +12,6 @@ from scipy import special
 
 from jaxlesion.config.schema import Config
 from jaxlesion.data.hashes import perceptual_hashes
-from jaxlesion.data.splits import assign_folds
 from jaxlesion.experiment.dataset import Fold, is_pooled
 from jaxlesion.experiment.store.cache import Parts, Store, over_blocks
 from jaxlesion.experiment.store.keys import Key
@@ -79,8 +78,7 @@ class Subset(Rows):
         return self.fold.catalog.metadata_of(self.rows)
 
     def folds(self, count: int) -> np.ndarray:
-        rows = self.fold.catalog.rows.iloc[self.rows]
-        return np.unique(assign_folds(rows["group"], rows["label"], count), return_inverse=True)[1]
+        return self.fold.folds(self.rows, count)
 
     def seed(self, name: str) -> int:
         return self.fold.seed(self.config.seed, name)

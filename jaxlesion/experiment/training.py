@@ -15,6 +15,7 @@ from jaxlesion.config.schema import Augment, Config, Recipe, member_names
 from jaxlesion.errors import InputError
 from jaxlesion.experiment import starting
 from jaxlesion.experiment.dataset import Fold
+from jaxlesion.experiment.probing import Probing
 from jaxlesion.experiment.store.keys import Key, section
 from jaxlesion.experiment.store.trained import Trained
 from jaxlesion.experiment.store.workdir import Workdir
@@ -94,6 +95,8 @@ def stem_weights(config: Config) -> str:
 
 def localizer_key(config: Config) -> Key:
     settings = section("localize", config.localize, "network", "stages", "context", "steps", "masks")
+    if inherited := starting.localizer(config):
+        settings["localize.inherited.fingerprint"] = fingerprint(inherited)
     return {"seed": config.seed, "localize.weights": _identity(stem_weights(config))} | settings
 
 
@@ -104,6 +107,7 @@ def fit(
     pixels: Callable[[int], Callable[[np.ndarray], np.ndarray]],
     fold: Fold,
     place: Trained,
+    probing: Probing,
 ) -> None:
     """`pixels(size)` maps the catalog's rows to what the member sees, at that size."""
     from jaxlesion.reporting.tensorboard import write_curves  # Slow to import.
@@ -124,6 +128,14 @@ def fit(
     history: dict = {}
     teacher = planned.recipe.teacher and starting.teacher(planned.recipe.teacher, fold.catalog.classes, prior)
     place.begin()
+    if planned.recipe.probes:
+        # Random weights and crops differ from split to split.
+        shared = bool(start) and not planned.cropped
+        head = probing.head(
+            planned.name, planned.key, backbone, variables, pixels(backbone.size), shared=shared
+        )
+        head["bias"] = head["bias"] + np.log(prior, dtype=np.float32)
+        variables = {**variables, "params": {**variables["params"], "head": head}}
     if planned.recipe.epochs:
         variables, history = finetune(
             seed,
@@ -157,6 +169,7 @@ def _key(config: Config, member: Member, recipe: Recipe) -> Key:
         "data.size": member.size,
         **train,
         **augment,
+        "train.probe_below": recipe.probes,
         "train.weights": _identity(recipe.weights),
         "train.teacher": recipe.teacher and starting.teacher_identity(recipe.teacher),
         "train.loss": plugins.defined_name(plugins.for_json(recipe.loss)),

@@ -14,7 +14,7 @@ from jaxlesion.runtime.tensors import Arrays
 
 # Penalties on standardised features, beside the mean loss. The strongest comes first, and warms up the next.
 _PENALTIES = np.logspace(1, -3, 9)
-_FOLDS = 5
+FOLDS = 5
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -27,7 +27,7 @@ class LinearProbe(Head):
     @classmethod
     def fit(cls, train: Rows, validation: Rows, config: Config) -> Self:
         fitted = train.cached(
-            "probe", {}, lambda: _fit(np.hstack(_features(train)), train.labels, train.folds(_FOLDS))
+            "probe", {}, lambda: fit(np.hstack(_features(train)), train.labels, train.folds(FOLDS))
         )
         return cls(fitted["weights"], fitted["bias"] + np.log(train.prior, dtype=np.float32))
 
@@ -40,7 +40,8 @@ def _features(members: Members) -> list[Any]:
     return [members.features(name) for name in members.networks]
 
 
-def _fit(features: np.ndarray, labels: np.ndarray, folds: np.ndarray) -> Arrays:
+def fit(features: np.ndarray, labels: np.ndarray, folds: np.ndarray) -> Arrays:
+    """The `weights` and `bias` of logits for equal classes. `folds` has each row's."""
     # scikit-learn is slow to import, which `predict` is spared.
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression

@@ -75,15 +75,12 @@ def of_split(split: Entry, protocol: Entry, report_data: Entry) -> Iterator[Sect
     if "examples" in report_data:
         yield _examples(report_data["examples"], classes)
     if "localization" in split:
-        masks = split["localization"]["training_masks"]
         steps = (
             {"localization": pictures.localization(report_data["localization"])}
             if "localization" in report_data
             else {}
         )
-        text = (
-            f"The localizer learnt from {masks:,} masks." if masks else "The localizer learnt without masks."
-        )
+        text = f"The localizer {words.localizer_origin(split['localization'])}."
         text += " Its outline is green, and any true one white." * bool(steps)
         table = tables.localization(split["localization"])
         yield Section("Localization", text, {"localization": table} if len(table) else {}, steps)

@@ -1,11 +1,11 @@
 """A methods paragraph from what ran, and how far the report meets TRIPOD+AI (BMJ 2024;385:e078378)."""
 
 from collections.abc import Iterator, Mapping
-from pathlib import PurePath
 from typing import Any
 
 import pandas as pd
 
+from jaxlesion.model.pretrained import short_name
 from jaxlesion.reporting.section import Section
 
 Entry = Mapping[str, Any]
@@ -93,21 +93,28 @@ def _training(metrics: Entry) -> Iterator[str]:
     protocol, augment = metrics["protocol"], metrics["settings"]["augment"]
     recipes = protocol["recipes"]
     for (name, own), size in zip(recipes.items(), protocol["member_sizes"], strict=True):
-        start = _STARTS.get(own["weights"], f"the weights of {PurePath(own['weights']).name}")
+        start = _STARTS.get(own["weights"], f"the weights of {short_name(own['weights'])}")
+        if own["probe_below"] and not own["epochs"]:
+            yield (
+                f"{name} kept {start}, and its head was fitted to its features at {size} px by logistic "
+                "regression, with a penalty chosen by grouped cross-validation within the training images."
+            )
+            continue
         if not own["epochs"]:
-            yield f"{name} gave features at {size} px, from {start}, without training."
+            yield f"{name} was used at {size} px with {start}, without training."
             continue
         chosen = own["choose_by"] != "last" and metrics["splits"][0]["images"].get("validation")
         epoch = (
             f"epoch with the best validation {own['choose_by'].replace('_', ' ')}" if chosen else "last epoch"
         )
+        sizes = _listed(own["progressive"] or [size])
         yield (
-            f"{name} started from {start}, and was trained at {size} px for {own['epochs']} epochs with "
+            f"{name} started from {start}, and was trained at {sizes} px for {own['epochs']} epochs with "
             f"{own['frozen_stages']} stages frozen ({own['optimizer']}, peak learning rate "
             f"{own['learning_rate']:g}, batch {own['batch_size']}); the {epoch} was kept."
         )
         if own["teacher"]:
-            yield f"It learnt the outputs of {PurePath(own['teacher']).name}, in place of the labels."
+            yield f"It learnt the outputs of {short_name(own['teacher'])}, in place of the labels."
         if own["bits"] == 8:
             yield "Its kernels were then rounded to 8 bits."
     if not any(own["epochs"] for own in recipes.values()):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from jaxlesion.reporting import terminal
+from jaxlesion.reporting import terminal, words
 from jaxlesion.reporting.terminal import with_interval
 
 Entry = Mapping[str, Any]
@@ -16,11 +16,10 @@ def localization(entry: Entry) -> None:
         overlaps = (with_interval(own.get(name), own.get("intervals", {}).get(name)) for name in _OVERLAPS)
         return [part, f"{own['masks']:,} of {own['images']:,}", *overlaps, f"{own['fallbacks']:,}"]
 
-    taught = f"from {entry['training_masks']:,} masks" if entry["training_masks"] else "without masks"
     rows = [row(part, entry[part]) for part in ("validation", "test") if part in entry]
     headings = ["Part", "Images\nwith a mask", *_OVERLAPS.values(), "No lesion\nfound"]
     if rows:
-        terminal.table(f"Localization, learnt {taught}: mean [95% interval]", headings, rows)
+        terminal.table(f"The localizer {words.localizer_origin(entry)}: mean [95% interval]", headings, rows)
 
 
 def selection(entry: Entry) -> None:

@@ -33,6 +33,13 @@ def small_classes(splits: Sequence[Entry]) -> str:
     )
 
 
+def localizer_origin(localization: Entry) -> str:
+    if localization["inherited"]:
+        return "is the starting model's"
+    masks = localization["training_masks"]
+    return f"learnt from {masks:,} masks" if masks else "learnt without masks"
+
+
 def control(methods: Entry) -> str | None:
     """What the paired differences are from, unless a lone method is all that there is to compare."""
     against = methods["final"]["difference"]["against"]

@@ -10,7 +10,6 @@ from scipy import special, stats
 from sklearn.metrics import roc_auc_score
 
 import jaxlesion
-from jaxlesion.config.checks import checked
 from jaxlesion.config.schema import Confidence
 from jaxlesion.data.catalog import Catalog
 from jaxlesion.evaluation.intervals import evaluate
@@ -132,10 +131,3 @@ def test_cross_fitted_sets_and_pooled_intervals_cover():
         covered.append(low <= stats.norm.cdf(1.5 / 2**0.5) <= high)
     assert np.mean(held, 0) == pytest.approx([0.92, 0.92], abs=0.025)
     assert np.mean(covered) >= 0.92
-
-
-def test_a_starting_model_brings_its_members_and_sizes(finished):
-    overrides = starting.implied_settings(str(finished), with_sizes=True) | {"train.weights": str(finished)}
-    config = checked(jaxlesion.load_config("custom", overrides))
-    assert {name: own.size for name, own in config.recipes.items()} == {"tiny": 32}
-    assert config.train[config.localize.network].weights == "imagenet"

@@ -15,7 +15,7 @@ def test_the_bayes_rule_for_equal_classes_is_recovered_from_unequal_ones(classes
     random = np.random.default_rng(0)
     labels = np.repeat(range(classes), [4000, 1000, 500][:classes])
     features = np.eye(classes)[labels] + random.standard_normal((len(labels), classes))
-    fitted = probe._fit(30 * features + 7, labels, np.arange(len(labels)) % 3)
+    fitted = probe.fit(30 * features + 7, labels, np.arange(len(labels)) % 3)
     logits = (30 * features + 7) @ fitted["weights"] + fitted["bias"]
     errors = (logits - features)[:, 1:] - (logits - features)[:, :1]
     assert np.abs(errors).mean() < 0.12
