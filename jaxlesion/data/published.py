@@ -32,7 +32,7 @@ LICENCES = {
     "pad-ufes-20": "CC BY 4.0. Pacheco et al., Mendeley Data, doi:10.17632/zr7vgbcyr2.1.",
     "isic-archive": "Each image has its own: see the table's copyright_license and attribution columns.",
     "generated": "Drawn by code. These are not real lesions, and scores on them say nothing about real ones.",
-    "custom": "Not known.",
+    "custom": "Licence not known.",
 }
 
 

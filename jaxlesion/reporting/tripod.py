@@ -78,8 +78,8 @@ def _data(metrics: Entry) -> Iterator[str]:
     if protocol["design"] == "cross-validation":
         yield (
             f"They were divided into {protocol['splits']} stratified folds, {kept}. Each fold was scored by "
-            "a model that was trained on the others, and the out-of-fold predictions were pooled. The final "
-            f"model was trained on {sizes['train']:,} images."
+            "a model that was fitted to the others, and the out-of-fold predictions were pooled. The final "
+            f"model was fitted to {sizes['train']:,} images."
         )
         return
     parts = _listed(f"{part} ({count:,} images)" for part, count in sizes.items() if count)
