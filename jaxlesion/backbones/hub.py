@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import huggingface_hub
+from huggingface_hub import constants
 
 from jaxlesion.data.integrity import BrokenError, digest, require_unchanged
 from jaxlesion.errors import InputError
@@ -13,6 +14,8 @@ from jaxlesion.runtime.plugins import short_name
 from jaxlesion.runtime.progress import say
 
 _WEIGHTS, _CONFIG = "model.safetensors", "config.json"
+# The hub's HTTP library fails to connect if it may wait longer than the system can, which is 24 days.
+constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 24 * 3600)
 
 
 def _placed(name: str, suffix: str) -> Path:

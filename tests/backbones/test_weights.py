@@ -1,6 +1,11 @@
 import contextlib
 import hashlib
+import http.server
+import os
 import pickle
+import subprocess
+import sys
+import threading
 
 import huggingface_hub
 import numpy as np
@@ -91,6 +96,31 @@ def test_a_damaged_file_in_the_hubs_cache_is_fetched_again(tmp_path, monkeypatch
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", fetch_again)
     with contextlib.nullcontext() if arrives == b"sound" else pytest.raises(InputError, match="SHA-256"):
         assert weights.fetch(find("resnet18")).read_bytes() == b"sound"
+
+
+def test_a_download_works_where_the_hubs_timeout_is_set_to_years(tmp_path):
+    class Hub(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(200)
+            for header in {"X-Repo-Commit": "0" * 40, "ETag": '"a"', "Content-Length": "5"}.items():
+                self.send_header(*header)
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(b"sound")
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        # The hub's client reads these as it is imported.
+        settings = {
+            **dict(HF_ENDPOINT=f"http://127.0.0.1:{server.server_port}", HF_HOME=str(tmp_path)),
+            **dict(HF_HUB_ETAG_TIMEOUT="1500000000", HF_HUB_DISABLE_TELEMETRY="1", no_proxy="*"),
+        }
+        program = "from jaxlesion.backbones import hub; print(hub.weights('a/b', 'a/b').read_text())"
+        done = subprocess.run([sys.executable, "-c", program], env=os.environ | settings, capture_output=True)
+        server.shutdown()
+    assert done.stdout.strip() == b"sound", done.stderr
 
 
 def test_weights_at_an_address_are_held_to_the_hash_in_their_name(tmp_path, monkeypatch):
