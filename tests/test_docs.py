@@ -15,7 +15,8 @@ from jaxlesion.config.loading import load_config
 from jaxlesion.data.survey import read_catalog
 from tests.runs import ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "BENCHMARKS.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / name for name in ("README.md", "BENCHMARKS.md", "pretrained/ham10000/README.md")]
+PAGES += sorted(ROOT.glob("docs/*.md"))
 
 
 def blocks(page, language):

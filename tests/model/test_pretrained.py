@@ -38,6 +38,17 @@ def test_without_it_the_message_says_how_to_get_it(command, checkout, data, caps
     assert "Copy it from jaxlesion's repository" in capsys.readouterr().err
 
 
+@pytest.mark.slow
+@pytest.mark.real_data
+def test_the_shipped_model_gives_the_answers_that_it_gave_when_it_was_made(real_data):
+    assert (pretrained.find() / "model.safetensors").stat().st_size <= 25e6
+    images = [next((real_data / "isic2018").rglob(f"ISIC_003432{digit}.jpg")) for digit in "123"]
+    result = jaxlesion.load().predict(images)
+    assert result.labels == ("NV", "NV", "BCC")
+    assert result.probabilities.max(1) == pytest.approx([0.699, 0.993, 0.884], abs=0.01)
+    assert not (result.unfamiliar | result.trained_on).any()
+
+
 def test_custom_starts_from_it_only_where_it_is_at_hand(checkout, finished):
     assert jaxlesion.load_config("custom").train.weights == "imagenet"
     place(finished, checkout)
