@@ -77,6 +77,7 @@ def test_two_processes(flags, assert_as_on_one_device, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_two_processes_stop_together_survive_a_death_and_resume_as_one(
     flags, assert_as_on_one_device, tmp_path
 ):

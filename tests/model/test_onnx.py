@@ -37,6 +37,7 @@ def test_the_shift_ensemble_early_stop_and_all(tuned, data, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_a_method_on_features(run, workdir, data, tmp_path):
     short = ("whale.whales=6", "whale.iterations=4", "whale.repeats=1", "whale.classifiers=False")
     assert (
