@@ -145,19 +145,27 @@ class Backbone:
 
     def maps(self, variables: Variables, images: jax.Array, stages: int | None = None) -> list[jax.Array]:
         """The maps, each `[B, h, w, C]`, of the first `stages` stages. The later stages are not run."""
-        mapped, later, found = self.mapped, self._after(stages), {}
+        with contextlib.suppress(_FarEnough), self._recording(stages, stop=True) as found:
+            self.features(variables, images)
+        return list(found.values())
+
+    @contextlib.contextmanager
+    def _recording(self, stages: int | None, *, stop: bool) -> Iterator[dict[str, jax.Array]]:
+        """Collects the maps of a forward pass for that many stages, and may `stop` it after them."""
+        mapped, later, found, past = self.mapped, self._after(stages), {}, False
 
         def record(stage: str, call: Callable) -> Any:
-            if stage in later:
+            nonlocal past
+            past |= stage in later
+            if past and stop:
                 raise _FarEnough
             output = call()
-            if stage in mapped:
+            if stage in mapped and not past:
                 found[stage] = map_of(output)
             return output
 
-        with contextlib.suppress(_FarEnough), around_stages(record):
-            self.features(variables, images)
-        return list(found.values())
+        with around_stages(record):
+            yield found
 
     def _after(self, stages: int | None) -> tuple[str, ...]:
         return () if stages is None else self.stages[stages:]
@@ -175,12 +183,19 @@ class Backbone:
 
         Fine-tuning teaches the last stage to see a lesion in anything. The earlier ones can still tell a cat.
         """
-        if not (maps := self.maps(variables, images, len(self.stages) - 1)):
-            return self.features(variables, images)
-        spread = np.linspace(0, len(maps) - 1, min(len(maps), _MOST_STATISTICS_MAPS)).round().astype(int)
-        return jnp.concatenate(
-            [part for i in spread for part in (maps[i].mean((1, 2)), maps[i].std((1, 2)))], 1
-        )
+        maps = self.maps(variables, images, len(self.stages) - 1)
+        return _moments(maps) if maps else self.features(variables, images)
+
+    def features_and_statistics(self, variables: Variables, images: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """From one forward pass."""
+        with self._recording(len(self.stages) - 1, stop=False) as found:
+            features = self.features(variables, images)
+        return features, _moments(list(found.values())) if found else features
+
+
+def _moments(maps: list[jax.Array]) -> jax.Array:
+    spread = np.linspace(0, len(maps) - 1, min(len(maps), _MOST_STATISTICS_MAPS)).round().astype(int)
+    return jnp.concatenate([part for i in spread for part in (maps[i].mean((1, 2)), maps[i].std((1, 2)))], 1)
 
 
 def map_of(output: Any) -> Any:

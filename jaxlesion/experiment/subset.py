@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from jaxlesion.config.schema import Config
 from jaxlesion.data.hashes import perceptual_hashes
@@ -21,6 +20,7 @@ from jaxlesion.methods.shift_ensemble import NO_SHIFT, ShiftEnsemble
 from jaxlesion.model.members import Applied
 from jaxlesion.model.model import Model, block_size
 from jaxlesion.model.prediction import Prediction
+from jaxlesion.model.scorer import head_softmax
 from jaxlesion.runtime import plugins
 from jaxlesion.runtime.tensors import Arrays, fingerprint
 from jaxlesion.shifting import margins
@@ -123,9 +123,9 @@ class Subset(Rows):
 
     def unshifted(self) -> Scorer:
         """From the features, which other methods need too."""
-        heads = {name: own["params"]["head"] for name, own in self.model.folds[0].weights.members.items()}
-        logits = [self.features(name) @ heads[name]["kernel"] + heads[name]["bias"] for name in self.networks]
-        return table_scorer(special.softmax(np.stack(logits, 1), -1)[:, :, None], NO_SHIFT)
+        members = self.model.folds[0].weights.members
+        scores = [head_softmax(members[name], self.features(name)) for name in self.networks]
+        return table_scorer(np.stack(scores, 1)[:, :, None], NO_SHIFT)
 
     def table(self, name: str, offsets: np.ndarray) -> Scorer:
         """Every member on every one of `offsets`. It outlives changes to pooling and to the decision rule."""

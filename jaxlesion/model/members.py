@@ -100,13 +100,13 @@ class Applied(_OnBlock):
 
     def scorer(self, *, share: bool = False) -> Scorer:
         return_freed_memory()
-        names, classes = list(self.model.members), len(self.model.classes)
+        names = list(self.model.members)
 
         @functools.cache
         def views(name: str) -> list[scorer.Views]:
             backbone = self.model.members[name].backbone
             return [
-                scorer.Views(backbone, classes, fold.weights.on_device(name), self.inputs(name, number))
+                scorer.Views(backbone, fold.weights.on_device(name), self.inputs(name, number))
                 for number, fold in enumerate(self.folds)
             ]
 

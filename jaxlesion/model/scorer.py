@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxlesion.backbones.backbone import Backbone, Variables
@@ -15,15 +16,15 @@ from jaxlesion.backbones.explain import activation_maps
 from jaxlesion.kernels.fusion import on_cpu
 from jaxlesion.runtime import mesh
 from jaxlesion.runtime.precision import float32_jit
-from jaxlesion.runtime.process import return_freed_memory
+from jaxlesion.runtime.process import fresh_pages, return_freed_memory
 from jaxlesion.runtime.programs import stored_jit
-from jaxlesion.shifting.views import default_batch, default_chunk, shift_scores, view_scores
+from jaxlesion.shifting.views import default_batch, shift_scores, view_scores
 
 # Shapes never change, so nothing is compiled twice and no image's arithmetic depends on its company.
 BLOCK_IMAGES = 256
 _CALL_CHUNKS = 16
-# The last layers work on a whole chunk, however few of its views are wanted.
-_ROUND_CHUNK = 16
+# On the CPU. The last layers work on a whole chunk, however few of its views are wanted.
+_LARGEST_CHUNK = 16
 # Fewer offsets than this have little in common, and gain more from sharing a batch with other images.
 _FEWEST_SHARED = 64
 _MOST_IMAGES, _FEW_IMAGES = 32, 8
@@ -47,6 +48,33 @@ def softmax_of(
     count: jax.Array,
 ) -> jax.Array:
     return view_scores(_applied(backbone, classes, variables), images, views, chunk, count)
+
+
+def features_of(
+    backbone: Backbone,
+    chunk: int,
+    variables: Variables,
+    images: jax.Array,
+    views: jax.Array,
+    count: jax.Array,
+) -> list[jax.Array]:
+    """With the OOD statistics, and without the head: one program serves every use of an architecture."""
+    widths = []
+
+    def joined(batch: jax.Array) -> jax.Array:
+        features, statistics = backbone.features_and_statistics(variables, batch)
+        widths.append(features.shape[1])
+        return jnp.hstack([features, statistics])
+
+    return jnp.split(view_scores(joined, images, views, chunk, count), widths[:1], 1)
+
+
+def head_softmax(variables: Variables, features: np.ndarray) -> np.ndarray:
+    """In float64 until the end, so that a row does not depend on the others."""
+    head = {name: np.asarray(own, float) for name, own in variables["params"]["head"].items()}
+    logits = np.einsum("...d,dk->...k", features, head["kernel"]) + head["bias"]
+    odds = np.exp(logits - logits.max(-1, keepdims=True))
+    return (odds / odds.sum(-1, keepdims=True)).astype(np.float32)
 
 
 @functools.cache
@@ -77,11 +105,11 @@ def map_chunks(
 
 
 def features(backbone: Backbone, variables: Variables, pixels: np.ndarray) -> np.ndarray:
-    return map_chunks(stored_jit(Backbone.features, backbone), (variables,), pixels)
+    return Views(backbone, variables, pixels).unshifted()[0]
 
 
 def statistics(backbone: Backbone, variables: Variables, pixels: np.ndarray) -> np.ndarray:
-    return map_chunks(stored_jit(Backbone.statistics, backbone), (variables,), pixels, most=_FEW_IMAGES)
+    return Views(backbone, variables, pixels).unshifted()[1]
 
 
 def heat_maps(
@@ -93,46 +121,54 @@ def heat_maps(
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Views:
-    """One network's softmax outputs on views of up to `BLOCK_IMAGES` uint8 `images`."""
+    """One network's outputs on views of up to `BLOCK_IMAGES` uint8 `images`."""
 
     backbone: Backbone
-    classes: int
     variables: Variables
     images: np.ndarray
 
     def scores(self, rows: np.ndarray, offsets: np.ndarray, *, share: bool) -> np.ndarray:
-        """`[rows, offsets, K]`.
+        """The softmax outputs, `[rows, offsets, K]`.
 
         `share` suits a few large sets of plain shifts: it computes what their views have in common once,
-        with a program for each set. Without it, the views may be the few of one round of early stopping.
+        with a program for each set.
         """
         if share and len(offsets) >= _FEWEST_SHARED and offsets.shape[1] == 2:
             return self._shared(rows, offsets)
         # Always with a symmetry, so that one program serves every mode.
         offsets = np.pad(offsets, ((0, 0), (0, 3 - offsets.shape[1])))
         views = np.column_stack([rows.repeat(len(offsets)), np.tile(offsets, (len(rows), 1))])
-        # Whole chunks, shared evenly among the streams or the devices.
-        workers = _STREAMS if jax.local_device_count() == 1 else jax.local_device_count()
-        chunk = default_chunk(*self.images.shape[1:3])
-        chunk = min(chunk, _ROUND_CHUNK) if on_cpu() and not share else chunk
-        calls = math.ceil(len(views) / (workers * _CALL_CHUNKS * chunk))
-        step = chunk * math.ceil(len(views) / (workers * calls * chunk))
-        parts = np.split(views.astype(np.int32), range(step, len(views), step))
-        return self._apart(parts, chunk).reshape(len(rows), len(offsets), -1)
+        return head_softmax(self.variables, self._apart(views)[0]).reshape(len(rows), len(offsets), -1)
+
+    def unshifted(self) -> list[np.ndarray]:
+        """Each image's features, and its OOD statistics."""
+        return self._apart(np.pad(np.arange(len(self.images))[:, None], ((0, 0), (0, 3))))
 
     @functools.cached_property
     def _pixels(self) -> jax.Array:
-        return mesh.replicated(_padded(self.images, BLOCK_IMAGES), local=True)
+        shape = BLOCK_IMAGES, *self.images.shape[1:]
+        padded = np.ndarray(shape, self.images.dtype, fresh_pages(BLOCK_IMAGES * self.images[0].nbytes))
+        padded[: len(self.images)] = self.images
+        return mesh.replicated(padded, local=True)
 
-    def _apart(self, parts: list[np.ndarray], chunk: int) -> np.ndarray:
+    def _apart(self, views: np.ndarray) -> list[np.ndarray]:
+        chunk = default_batch(*self.images.shape[1:3])
+        chunk = min(2 ** round(math.log2(chunk)), _LARGEST_CHUNK) if on_cpu() else chunk
+        # Whole chunks, shared evenly among the streams or the devices.
+        workers = _STREAMS if jax.local_device_count() == 1 else jax.local_device_count()
+        turns = math.ceil(len(views) / (workers * _CALL_CHUNKS * chunk))
+        step = chunk * math.ceil(len(views) / (workers * turns * chunk))
+        parts = np.split(views.astype(np.int32), range(step, len(views), step))
         calls = [(_padded(part, _CALL_CHUNKS * chunk), np.int32(len(part))) for part in parts]
-        program = stored_jit(softmax_of, self.backbone, self.classes, chunk)
-        found = mesh.map_devices(program, (self.variables, self._pixels), calls, _STREAMS)
-        return np.concatenate([own[: len(part)] for own, part in zip(found, parts, strict=True)])
+        shared = self.backbone.own(self.variables), self._pixels
+        found = mesh.map_devices(stored_jit(features_of, self.backbone, chunk), shared, calls, _STREAMS)
+        wanted = [[array[: len(part)] for array in own] for own, part in zip(found, parts, strict=True)]
+        return [np.concatenate(arrays) for arrays in zip(*wanted, strict=True)]
 
     def _shared(self, rows: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         return_freed_memory()
-        program = _shared_softmax(self.backbone, self.classes, tuple(map(tuple, offsets.tolist())))
+        classes = len(self.variables["params"]["head"]["bias"])
+        program = _shared_softmax(self.backbone, classes, tuple(map(tuple, offsets.tolist())))
         streams = _STREAMS
         if jax.local_device_count() == 1:
             program = program.lower(self.variables, self.images[0]).compile()

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import mmap
 import os
 import platform
 import re
@@ -62,6 +63,14 @@ def heap_keeper() -> Callable[[], None]:
             end = sbrk(0)
 
     return keep
+
+
+def fresh_pages(size: int) -> mmap.mmap:
+    """That many bytes of zeros, which take no memory until they are written.
+
+    JAX's CPU device uses an array on them where it is. NumPy's own are not aligned enough, and are copied.
+    """
+    return mmap.mmap(-1, max(size, 1), access=mmap.ACCESS_COPY)
 
 
 def start() -> None:

@@ -5,10 +5,13 @@ weights that are saved. Storing then finds the kernels that 8 bits hold exactly.
 """
 
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
 import numpy as np
+
+from jaxlesion.runtime.process import CORES, fresh_pages
 
 _LEVELS = 127
 # Float32 has 24 digits, so a scale of this many times a level is exact, and so is the way back.
@@ -52,7 +55,13 @@ def packed(flat: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 def unpacked(flat: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     result = dict(flat)
-    for name in [name.removesuffix(_CODES) for name in flat if name.endswith(_CODES)]:
+
+    def kernel(name: str) -> np.ndarray:
         codes = np.frombuffer(zlib.decompress(result.pop(name + _CODES)), np.int8)
-        result[name] = codes.reshape(result.pop(name + _SHAPE)) * result.pop(name + _SCALE)
-    return result
+        out = np.ndarray(result.pop(name + _SHAPE), np.float32, fresh_pages(4 * codes.size))
+        return np.multiply(codes.reshape(out.shape), result.pop(name + _SCALE), out)
+
+    names = [name.removesuffix(_CODES) for name in flat if name.endswith(_CODES)]
+    with ThreadPoolExecutor(CORES) as pool:
+        kernels = dict(zip(names, pool.map(kernel, names), strict=True))
+    return result | kernels

@@ -59,6 +59,7 @@ def test_maps_need_only_their_own_variables(variables):
     np.testing.assert_array_equal(first, whole[:2])
     wanted = np.concatenate([f(own, (1, 2)) for own in np.array(whole) for f in (np.mean, np.std)], 1)
     np.testing.assert_allclose(jax.jit(OWN.statistics)(variables, IMAGES), wanted, atol=1e-5)
+    np.testing.assert_allclose(jax.jit(OWN.features_and_statistics)(variables, IMAGES)[1], wanted, atol=1e-5)
 
 
 def test_a_transformers_maps_are_its_patches_and_four_give_the_statistics():

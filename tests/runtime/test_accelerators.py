@@ -28,7 +28,7 @@ def training(backbone, variables):
 
 
 def views(backbone, variables):
-    program = float32_jit(lambda *arrays: scorer.softmax_of(backbone, CLASSES, 8, *arrays))
+    program = float32_jit(lambda *arrays: scorer.features_of(backbone, 8, *arrays))
     return (
         program,
         variables,
