@@ -19,11 +19,13 @@ def activation_maps(
 ) -> jax.Array:
     """`[B, h, w]`: the last map, weighted by the gradient of each image's logit for its class (Grad-CAM).
 
-    The last map is what `Pool` is given, or else the output of the last stage that has one. With a linear
-    head on the pooled map this is the plain class-activation map, whose mean is the logit less its bias.
+    A softmax ignores what all logits share, so the logit is taken less their mean. Its bias is added, since a
+    fitted head may have put any constant there. With a linear head on the pooled map, the map's mean is then
+    that logit. The last map is what `Pool` is given, or else the output of the last stage that has one.
     """
     classifier.backbone.require_maps("Grad-CAM")
     last = classifier.backbone.mapped[-1]
+    contrast = jax.nn.one_hot(classes, classifier.classes) - 1 / classifier.classes
 
     def logits(nudges: dict[int, jax.Array]) -> tuple[jax.Array, list[jax.Array]]:
         """Each map that may be the last is numbered as it comes, and has that nudge added."""
@@ -41,10 +43,11 @@ def activation_maps(
 
         with around_stages(after_stage), around_layers(Pool, lambda _, x, call: call(nudged(x))):
             scores = classifier.logits(variables, images)
-        return jnp.take_along_axis(scores, classes[:, None], 1).sum(), maps
+        return (scores * contrast).sum(), maps
 
     shapes = jax.eval_shape(logits, {})[1]
     number, like = len(shapes) - 1, shapes[-1]
     zeros = jnp.zeros((like.shape[0], 1, 1, like.shape[3]), like.dtype)
     weights, maps = jax.grad(logits, has_aux=True)({number: zeros})
-    return (maps[number] * weights[number]).sum(-1)
+    bias = (contrast * variables["params"]["head"]["bias"]).sum(1)
+    return (maps[number] * weights[number]).sum(-1) + bias[:, None, None]

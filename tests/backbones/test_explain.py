@@ -22,12 +22,23 @@ class Pooled(nn.Module):
 
 
 @pytest.mark.parametrize("backbone", [find("tiny"), jaxlesion.Backbone(Pooled())], ids=["ours", "a user's"])
-def test_a_maps_mean_is_its_class_logit_less_the_bias(backbone):
+def test_a_maps_mean_is_its_class_logit_less_the_mean_logit(backbone):
     classifier, variables = Classifier(backbone, 3), seeded_variables(backbone, 3)
     maps = activation_maps(classifier, variables, IMAGES, CLASSES)
-    logits = jax.jit(classifier.logits)(variables, IMAGES) - variables["params"]["head"]["bias"]
+    logits = jax.jit(classifier.logits)(variables, IMAGES)
+    logits -= logits.mean(1, keepdims=True)
     assert maps.shape == (2, 4, 4)
     np.testing.assert_allclose(maps.mean((1, 2)), logits[np.arange(2), CLASSES], rtol=1e-4, atol=1e-5)
+
+
+def test_the_first_of_two_classes_has_a_map_though_a_probe_gives_it_no_weights():
+    backbone = find("tiny")
+    variables = seeded_variables(backbone, 2)
+    head = variables["params"]["head"]
+    head |= {"kernel": np.abs(head["kernel"]) * np.float32([0, 1]), "bias": np.float32([0, -1000])}
+    first, second = activation_maps(Classifier(backbone, 2), variables, IMAGES[[0, 0]], np.arange(2))
+    assert first.max() > first.min() > 0
+    np.testing.assert_allclose(first, -second)
 
 
 def test_a_transformers_map_differs_by_patch_and_by_class():
