@@ -183,6 +183,8 @@ def gather_metrics(
             "rule": model.decision.rule,
             "crops": bool(model.crop_detail),
             "shifts": model.ensemble.mode if shifts else "none",
+            "views": len(model.ensemble.offsets) if shifts else 1,
+            "flips_and_rotations": bool(shifts and model.ensemble.flips_and_rotations),
             "pooling": pooling,
         },
         settings=settings,

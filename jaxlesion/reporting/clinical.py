@@ -126,7 +126,8 @@ def _positive(entry: Entry) -> Section:
         f"{entry['name']} against the rest",
         "Calibrated probabilities have a slope of 1 and an intercept of 0. A lower slope means that they are "
         "too extreme, and a higher intercept that they are too low. Predictive values, precision and net "
-        "benefit hold for this prevalence alone. The curves are per image, with pointwise 95% intervals."
+        "benefit hold for this prevalence alone. These resamples let it vary, so an interval may differ a "
+        "little from that of the same figure above. The curves are per image, with pointwise 95% intervals."
         + patients
         * ("patient" in entry["units"]),
         _positive_tables(entry),

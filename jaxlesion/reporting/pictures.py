@@ -30,7 +30,7 @@ def _show(axes: Any, picture: np.ndarray, title: str = "", **options: Any) -> No
 
 def lattice(arrays: Arrays, classes: Sequence[str]) -> Figure:
     members, (dy, dx) = arrays["members"], arrays["offsets"].T[:2]
-    figure = Figure((2.5 * (len(members) + 1), 3.1))
+    figure = Figure((2.5 * (len(members) + 1), 3.4))
     first, *panels = figure.subplots(1, len(members) + 1)
     _show(first, arrays["pixels"], f"{short(arrays['image'])}\ntruly {short(classes[arrays['truth']])}")
     colours, cell = np.resize(COLOURS, len(classes)), np.diff(np.unique(dx)).min(initial=np.ptp(dx) + 1)

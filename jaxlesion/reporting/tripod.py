@@ -97,7 +97,8 @@ def _training(metrics: Entry) -> Iterator[str]:
         if own["probe_below"] and not own["epochs"]:
             yield (
                 f"{name} kept {start}, and its head was fitted to its features at {size} px by logistic "
-                "regression, with a penalty chosen by grouped cross-validation within the training images."
+                "regression, with classes weighted equally and a penalty chosen by grouped cross-validation "
+                "within the training images."
             )
             continue
         if not own["epochs"]:
@@ -145,7 +146,9 @@ def _scoring(metrics: Entry) -> Iterator[str]:
         "probe": f"logistic regression on the features of {_listed(protocol['members'])}",
     }.get(method, f"the method {method}")
     if method == "shifting" and protocol["shifts"] != "none":
-        how += f" over shifted views{', with early stopping' * (protocol['shifts'] == 'adaptive')}"
+        early, turned = protocol["shifts"] == "adaptive", protocol["flips_and_rotations"]
+        how += f" over {'up to ' * early}{protocol['views']} circularly shifted views"
+        how += f"{' with flips or quarter turns' * turned}{', stopping once the class was settled' * early}"
     yield f"{seen} were converted to sRGB, resized to a square, and classified by {how}."
     if not sum(fitted["lesions"]):
         yield "The probabilities were not calibrated."

@@ -43,7 +43,11 @@ def test_on_few_lesions_only_a_new_head_is_fitted(few, site, tmp_path, monkeypat
     assert metrics(tmp_path)["macro_auc"] > 0.8
     table = pd.read_csv(site / "labels.csv")
     assert sum(images) == len(table) + (~table["seen"]).sum(), "once for all heads, and once in its test fold"
-    assert "its head was fitted to its features at 32 px" in tripod.paragraph(metrics(tmp_path))
+    paragraph = tripod.paragraph(metrics(tmp_path))
+    assert "its head was fitted to its features at 32 px" in paragraph
+    assert (
+        f"over up to {len(jaxlesion.load(tmp_path).ensemble.offsets)} circularly shifted views," in paragraph
+    )
 
 
 @pytest.mark.slow
