@@ -21,6 +21,8 @@ def set_environment(folder):
     os.environ.setdefault("XLA_FLAGS", " ".join(_XLA_FLAGS))
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{folder}/xla")
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    # Each operation would carry pytest's deep stack through lowering.
+    os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
     # Idle threads spin, on cores that the other workers need.
     for name in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
         os.environ.setdefault(name, "1")
@@ -31,6 +33,7 @@ def apply_environment():
     jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
     least = float(os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"])
     jax.config.update("jax_persistent_cache_min_compile_time_secs", least)
+    jax.config.update("jax_traceback_in_locations_limit", int(os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"]))
     threadpoolctl.threadpool_limits(int(os.environ["OMP_NUM_THREADS"]))
     gc.set_threshold(100_000)
 

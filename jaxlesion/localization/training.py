@@ -1,5 +1,6 @@
 """Fits the fusion network on squared error (Eq. 6-7), by AdamW in place of the paper's Eq. 8-11."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, cast
@@ -52,23 +53,8 @@ def fit(
     rng = np.random.default_rng(seed)
     epochs = -(-(steps + 1) * batch_size // count)
     order = np.concatenate([rng.permutation(count) for _ in range(epochs)])
-    stem, network, (sharded, replicated) = (
-        mesh.replicated(stem_variables),
-        Fusion(localizer.context),
-        mesh.shardings(),
-    )
+    stem, (prepare, start, outcome) = mesh.replicated(stem_variables), _programs(localizer, batch_size)
     draws = ((int(rng.integers(8)), rng.random((batch_size, DRAWS), np.float32)) for _ in itertools.count())
-
-    def prepared(stem: Variables, images: jax.Array, masks: jax.Array | None, draws: jax.Array) -> Batch:
-        targets, trust = derive(images) if masks is None else (masks, jnp.ones(len(images)))
-        levels = fusion_inputs(localizer, stem, clutter(images, draws))
-        targets = resize(targets, levels[0].shape[1])
-        # Overlap is relative to a lesion's area, so a pixel of a small one matters more.
-        return dict(
-            levels=levels, targets=targets, weights=trust * jax.lax.rsqrt(targets.mean((1, 2)) + 0.02)
-        )
-
-    prepare = float32_jit(prepared, out_shardings=sharded)
 
     def read(index: int, symmetry: int, uniform: np.ndarray) -> Batch:
         positions = np.sort(order[index * batch_size :][:batch_size])
@@ -82,25 +68,11 @@ def fit(
     def batches(done: int) -> Iterator[Batch]:
         return (read(step, *own) for step, own in zip(range(steps), draws, strict=False) if step >= done)
 
-    def fused(variables: Variables, batch: Batch) -> jax.Array:
-        return cast(jax.Array, network.apply(variables, batch["levels"]))
-
-    def loss(variables: Variables, batch: Batch, _: jax.Array) -> tuple[jax.Array, Variables]:
-        errors = ((fused(variables, batch) - batch["targets"]) ** 2).mean((1, 2))
-        return mesh.unpadded(batch["weights"] * errors, batch_size).mean(), {}
-
-    def rate(step: Any) -> jax.Array:
-        return learning_rate * jnp.minimum((step + 1) / (WARMUP * steps), 1 - step / steps)
-
-    def start(key: jax.Array, batch: Batch) -> Variables:
-        return dict(network.init(key, mesh.unpadded(batch["levels"], batch_size)))
-
     first = read(steps, *next(draws))
-    rule = optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(rate, b2=0.99, weight_decay=0.01))
     variables = loop.train(
-        Objective(loss, optax.flatten(rule)),
+        _objective(localizer, batch_size, steps, learning_rate),
         # The default generator takes far longer to compile, once for each layer.
-        float32_jit(start, out_shardings=replicated)(jax.random.key(seed, impl="rbg"), first),
+        start(jax.random.key(seed, impl="rbg"), first),
         batches,
         {},
         name="localizer",
@@ -111,9 +83,52 @@ def fit(
         checkpoint_steps=_CHECKPOINT_STEPS,
         check_loss=lambda loss, _: _stop_on("" if np.isfinite(loss) else "the loss is not finite"),
     )
-    outcome = float32_jit(lambda own, batch: (fused(own, batch), batch["targets"]), out_shardings=replicated)
     _stop_on(_fault(*jax.device_get(outcome(mesh.replicated(variables), first))))
     return {"stem": jax.device_get(stem), "fusion": variables}
+
+
+def _fused(localizer: Localizer, variables: Variables, batch: Batch) -> jax.Array:
+    return cast(jax.Array, Fusion(localizer.context).apply(variables, batch["levels"]))
+
+
+@functools.cache
+def _programs(localizer: Localizer, batch_size: int) -> tuple[Callable[..., Batch], Callable, Callable]:
+    """For a batch, for the first variables and for the outcome. All splits of a run share them."""
+    sharded, replicated = mesh.shardings()
+
+    def prepared(stem: Variables, images: jax.Array, masks: jax.Array | None, draws: jax.Array) -> Batch:
+        targets, trust = derive(images) if masks is None else (masks, jnp.ones(len(images)))
+        levels = fusion_inputs(localizer, stem, clutter(images, draws))
+        targets = resize(targets, levels[0].shape[1])
+        # Overlap is relative to a lesion's area, so a pixel of a small one matters more.
+        return dict(
+            levels=levels, targets=targets, weights=trust * jax.lax.rsqrt(targets.mean((1, 2)) + 0.02)
+        )
+
+    def start(key: jax.Array, batch: Batch) -> Variables:
+        return dict(Fusion(localizer.context).init(key, mesh.unpadded(batch["levels"], batch_size)))
+
+    def outcome(variables: Variables, batch: Batch) -> tuple[jax.Array, jax.Array]:
+        return _fused(localizer, variables, batch), batch["targets"]
+
+    return (
+        float32_jit(prepared, out_shardings=sharded),
+        float32_jit(start, out_shardings=replicated),
+        float32_jit(outcome, out_shardings=replicated),
+    )
+
+
+@functools.cache
+def _objective(localizer: Localizer, batch_size: int, steps: int, learning_rate: float) -> Objective:
+    def loss(variables: Variables, batch: Batch, _: jax.Array) -> tuple[jax.Array, Variables]:
+        errors = ((_fused(localizer, variables, batch) - batch["targets"]) ** 2).mean((1, 2))
+        return mesh.unpadded(batch["weights"] * errors, batch_size).mean(), {}
+
+    def rate(step: Any) -> jax.Array:
+        return learning_rate * jnp.minimum((step + 1) / (WARMUP * steps), 1 - step / steps)
+
+    rule = optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(rate, b2=0.99, weight_decay=0.01))
+    return Objective(loss, optax.flatten(rule))
 
 
 def _rotated(x: np.ndarray, symmetry: int) -> np.ndarray:

@@ -46,7 +46,8 @@ def test_on_few_lesions_only_a_new_head_is_fitted(few, site, tmp_path, monkeypat
     paragraph = tripod.paragraph(metrics(tmp_path))
     assert "its head was fitted to its features at 32 px" in paragraph
     assert (
-        f"over up to {len(jaxlesion.load(tmp_path).ensemble.offsets)} circularly shifted views," in paragraph
+        f"over up to {len(jaxlesion.load(tmp_path).ensemble.offsets)} circularly shifted views with flips"
+        in paragraph
     )
 
 

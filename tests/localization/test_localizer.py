@@ -66,7 +66,7 @@ def test_a_fit_that_diverges_is_refused(fitted, rate):
 def test_a_stem_that_overflows_is_refused(fitted):
     stem = jax.tree.map(lambda leaf: 1e30 * leaf, STEM.own(weights.random(STEM.backbone, 0)))
     with pytest.raises(InputError, match=r"loss is not finite.*localize\.network"):
-        fitted(steps=2, stem=stem)
+        fitted(stem=stem)
 
 
 def dice(predicted, masks):
