@@ -148,12 +148,10 @@ def _with_margins(test: Subset, whole: Posterior) -> Model:
 
 
 def _detector(test: Subset) -> Detector:
-    training = test.on("train").ood_inputs()
+    train, rate = test.on("train"), test.config.confidence.ood_rate
+    training = train.ood_inputs()
     held_out = [own.ood_inputs()["statistics"] for own in map(test.on, HELD_OUT) if len(own.rows)]
     known = training["statistics"]
-    if not held_out:
-        # Rows lie nearer to a fit that they were part of, so a tenth stays out to set the limit.
-        known, held_out = np.delete(known, np.s_[::10], 0), [known[::10]]
     return fit_detector(
-        known, np.concatenate(held_out), training["contrast"], test.config.confidence.ood_rate
+        known, train.groups, np.concatenate([known[:0], *held_out]), training["contrast"], rate
     )

@@ -6,6 +6,7 @@ import numpy as np
 
 # Added to the correlations' diagonal, and as a share of the mean deviation to each feature's own.
 _SHRINKAGE, _FLOOR = 0.03, 0.1
+_ENOUGH_HELD_OUT, _FOLDS = 300, 10
 _GRID = 8
 # An image is blank under this share of the contrast that all but 1% of the training images have.
 _BLANK = 0.5
@@ -43,13 +44,28 @@ def contrast(pixels: Any) -> Any:
     return xp.stack([cells.std((1, 2)), fine], 1)
 
 
-def fit_detector(training: np.ndarray, held_out: np.ndarray, contrasts: np.ndarray, rate: float) -> Detector:
-    """About `rate` of the images that are like `held_out` will be too far. `contrasts` are training's."""
-    mean, deviation = training.mean(0, dtype=np.float64), training.std(0, dtype=np.float64)
-    deviation += _FLOOR * deviation.mean() + 1e-12
-    scaled = (training - mean) / deviation
-    lower = np.linalg.cholesky(scaled.T @ scaled / len(scaled) + _SHRINKAGE * np.eye(len(mean)))
-    detector = Detector(mean, np.linalg.inv(lower).T / deviation[:, None])
-    limit = np.quantile(detector.distances(held_out), 1 - rate, method="higher") * (1 + 1e-3) + 1e-6
+def fit_detector(
+    training: np.ndarray, groups: np.ndarray, held_out: np.ndarray, contrasts: np.ndarray, rate: float
+) -> Detector:
+    """About `rate` of new images will be too far. `groups` and `contrasts` are those of the training rows.
+
+    Rows lie nearer to a fit that their own group was part of. So where `held_out` is too few to set the
+    limit, the training rows join them, each measured by a fit without its group.
+    """
+    detector = _whitened(training)
+    distances, folds = [detector.distances(held_out)], np.unique(groups, return_inverse=True)[1] % _FOLDS
+    if len(held_out) < _ENOUGH_HELD_OUT:
+        folds = folds if folds.any() else np.arange(len(folds)) % _FOLDS  # There is only one group.
+        for own in (folds == fold for fold in np.unique(folds)):
+            distances.append(_whitened(training[~own]).distances(training[own]))
+    limit = np.quantile(np.concatenate(distances), 1 - rate, method="higher") * (1 + 1e-3) + 1e-6
     least = np.maximum(_BLANK * np.quantile(contrasts, 0.01, 0), LEAST_CONTRAST)
-    return Detector(*(own.astype(np.float32) for own in (mean, detector.whitening / limit, least)))
+    return Detector(*(own.astype(np.float32) for own in (detector.mean, detector.whitening / limit, least)))
+
+
+def _whitened(rows: np.ndarray) -> Detector:
+    mean, deviation = rows.mean(0, dtype=np.float64), rows.std(0, dtype=np.float64)
+    deviation += _FLOOR * deviation.mean() + 1e-12
+    scaled = (rows - mean) / deviation
+    lower = np.linalg.cholesky(scaled.T @ scaled / len(scaled) + _SHRINKAGE * np.eye(len(mean)))
+    return Detector(mean, np.linalg.inv(lower).T / deviation[:, None])

@@ -235,7 +235,7 @@ def test_training_on_every_image_writes_a_submission(run, data, tmp_path, capsys
     assert list(submission) == ["image", "MEL", "NV", "BCC", "AKIEC", "BKL", "DF", "VASC"]
     assert list(submission["image"]) == list(splits["image"])
     others = draw_dataset(tmp_path / "others", lesions=60, size=48, seed=1).rglob("*.jpg")
-    assert jaxlesion.load(tmp_path / "workdir").predict(sorted(others)).unfamiliar.mean() < 0.2
+    assert jaxlesion.load(tmp_path / "workdir").predict(sorted(others)).unfamiliar.mean() < 0.1
     assert "balanced_accuracy" not in json.loads((tmp_path / "workdir/metrics.json").read_text())
 
 

@@ -119,6 +119,16 @@ def test_shares_have_scipys_exact_interval_over_lesions(hits):
 def test_the_ood_flag_keeps_its_rate_and_sees_a_broken_correlation():
     random = np.random.default_rng(0)
     training, held_out, new = random.standard_normal((3, 4000, 3)) @ random.standard_normal((3, 12))
-    detector = fit_detector(training, held_out, np.full((1, 2), 10.0), 0.01)
+    detector = fit_detector(training, np.arange(4000), held_out, np.full((1, 2), 10.0), 0.01)
     assert 0.004 < np.mean(detector.distances(new) > 1) < 0.016
     assert np.mean(detector.distances(random.permuted(new, axis=0)) > 1) > 0.99
+
+
+@pytest.mark.parametrize("held_out", [0, 10])
+def test_it_keeps_its_rate_on_few_lesions_of_several_images(held_out):
+    random = np.random.default_rng(0)
+    groups, new = np.arange(150).repeat(2), random.standard_normal((4000, 200))
+    training = random.standard_normal((150, 200))[groups] + 0.1 * random.standard_normal((300, 200))
+    detector = fit_detector(training, groups, new[:held_out], np.full((1, 2), 10.0), 0.05)
+    assert np.mean(detector.distances(new) > 1) < 0.05
+    assert (detector.distances(1.5 * new) > 1).mean() > 0.9
