@@ -28,9 +28,6 @@ from jaxlesion.shifting.views import default_chunk
 if TYPE_CHECKING:
     from jaxlesion.model.model import Model
 
-# A call costs nearly as much for one view as for this many, so they are not asked for round by round.
-_FEW_VIEWS = 16
-
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class _OnBlock(Members):
@@ -71,7 +68,9 @@ class Applied(_OnBlock):
 
     def pooled(self, ensemble: ShiftEnsemble) -> Outputs:
         score, count = self.scorer(share=ensemble.mode == "all"), len(self.block[self.model.size])
-        if count * max(map(len, ensemble.views)) <= _FEW_VIEWS:
+        largest = max(member.size for member in self.model.members.values())
+        # One view costs nearly as much as a chunk, so these few are not asked for round by round.
+        if count * max(map(len, ensemble.views)) <= scorer.chunk_views(largest):
             score = at_once(score, count, ensemble.views)
         return ensemble.pool(score, count, *self.model.class_weights)
 

@@ -85,6 +85,12 @@ def _shared_softmax(backbone: Backbone, classes: int, offsets: tuple) -> Any:
     return float32_jit(shared_softmax)
 
 
+def chunk_views(size: int) -> int:
+    """How many views of that side go through a network together."""
+    batch = default_batch(size, size)
+    return min(2 ** round(math.log2(batch)), _LARGEST_CHUNK) if on_cpu() else batch
+
+
 def _padded(array: np.ndarray, length: int) -> np.ndarray:
     padded = np.zeros((length, *array.shape[1:]), array.dtype)
     padded[: len(array)] = array
@@ -152,8 +158,7 @@ class Views:
         return mesh.replicated(padded, local=True)
 
     def _apart(self, views: np.ndarray) -> list[np.ndarray]:
-        chunk = default_batch(*self.images.shape[1:3])
-        chunk = min(2 ** round(math.log2(chunk)), _LARGEST_CHUNK) if on_cpu() else chunk
+        chunk = chunk_views(self.images.shape[1])
         # Whole chunks, shared evenly among the streams or the devices.
         workers = _STREAMS if jax.local_device_count() == 1 else jax.local_device_count()
         turns = math.ceil(len(views) / (workers * _CALL_CHUNKS * chunk))
