@@ -7,6 +7,7 @@ from tests.runs import forbid, split
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_benchmarks_take_their_inputs_from_the_run(both, capsys, monkeypatch):
     forbid(monkeypatch, "features")
     assert main(["benchmark", "localization", "selection", f"--model={both}", "--images=8", "--json"]) == 0

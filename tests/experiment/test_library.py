@@ -77,6 +77,7 @@ def test_the_process_is_left_as_it_was(arguments, tmp_path, in_thread):
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_so_is_a_new_process_in_which_the_run_makes_the_imports(arguments, tmp_path):
     program = (
         "import sys; from tests.experiment.test_library import assert_leaves_the_process_alone as check; "

@@ -115,6 +115,7 @@ def test_a_blank_image_gives_a_target_of_no_weight():
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_learns_without_masks(fitted, held_out):
     images, masks = held_out
     assert dice(locate(LOCALIZER, fitted(with_masks=False), images).field, masks) > 0.88
